@@ -168,10 +168,16 @@ def bisect(
     return Leaves(Boxes.joined(settled), Boxes.joined(narrowest), boxes)
 
 
-def extremes(
-    boxes: Boxes, survey: Callable[[Boxes], tuple[Interval, ArrayLike]], met: ArrayLike = ()
-) -> tuple[float, float]:
-    """Close bounds on a function over the boxes, by the Moore-Skelboe algorithm. NaN if it has no finite value.
+@dataclass(frozen=True)
+class Extremes:
+    """A function's least and greatest value, from outside and from inside. They are NaN if it has no finite value."""
+
+    bounds: tuple[float, float]
+    met: tuple[float, float]
+
+
+def extremes(boxes: Boxes, survey: Callable[[Boxes], tuple[Interval, ArrayLike]], met: ArrayLike = ()) -> Extremes:
+    """Brackets a function's extremes over the boxes, by the Moore-Skelboe algorithm.
 
     `survey` returns its enclosure on each of some boxes, and values that it takes in them. `met` are further values.
     A pole has no finite enclosure, and counts by the values that were met beside it.
@@ -199,7 +205,9 @@ def extremes(
     lower, upper = _finite_hull([least, most], *enclosures)
     # An enclosure is rounded outward, which would push a bound such as 0 across a singularity.
     rounding = _NARROWEST * np.spacing(max(abs(least), abs(most)))
-    return (least if least - lower < rounding else lower), (most if upper - most < rounding else upper)
+    lower = least if least - lower < rounding else lower
+    upper = most if upper - most < rounding else upper
+    return Extremes((lower, upper), (least, most))
 
 
 def _finite_hull(*arrays: ArrayLike) -> tuple[float, float]:

@@ -7,7 +7,7 @@ from scipy.integrate import quad
 
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.discontinuities.branch_points import singular_places
-from pdsl.compiler.enclosure.zeros import value_range
+from pdsl.compiler.enclosure.zeros import coordinate_box, value_range
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow, reach_of
 from pdsl.compiler.lengthscales.bandwidth import highest_mode
 from pdsl.compiler.lengthscales.features import feature_edges
@@ -16,8 +16,6 @@ from pdsl.compiler.scales import field_scales, typical_value
 from pdsl.compiler.table_spans import check_table_spans
 from pdsl.language.build import parse_expression
 from pdsl.language.characteristics import flows_in
-from pdsl.language.symbols import symbol
-from pdsl.numerics.bisection import Boxes
 
 LINE = {"x": [0, 1]}
 SLAB = {"x": [0, 1], "t": [0, 1]}
@@ -180,7 +178,7 @@ def test_a_slanting_strip_gets_nodes_in_proportion_to_its_edges_and_not_to_their
 def test_the_range_of_a_function_holds_its_narrow_peak():
     statement = problem(LINE, "u'' = 0", "u(0) = 0", "u(1) = 0").statement
     peaked = parse_expression(statement, "x + 5*exp(-((x - 0.3137)/1e-6)^2)")
-    least, most = value_range(statement, peaked, [symbol("x")], Boxes.of([0], [1]))
+    least, most = value_range(statement, peaked, coordinate_box(statement)).bounds
     assert least == 0
     assert 5.3137 <= most < 5.35
 

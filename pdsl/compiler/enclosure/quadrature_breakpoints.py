@@ -163,7 +163,7 @@ class BreakpointFinder:
         # A limit is mostly monotone, and then these corners spare the search.
         points = {name: np.tile(values[cells.owner], 2) for name, values in rows.fixed.items()}
         points |= zip([self._name, *ranges], np.concatenate([cells.lower, cells.upper]).T)
-        return extremes(cells, survey, self._sample(limit, points))
+        return extremes(cells, survey, self._sample(limit, points)).bounds
 
     def _varies(self, expression: Expr) -> bool:
         """Whether the expression depends on the variable of integration."""

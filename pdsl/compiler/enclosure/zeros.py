@@ -10,12 +10,13 @@ the `narrowest`, which are too small to cut, and those `abandoned` at its limit.
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
-from pdsl.numerics.bisection import Boxes, Flags, bisect, extremes, steepest_axes
+from pdsl.numerics.bisection import Boxes, Extremes, Flags, bisect, extremes, steepest_axes
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.roots import bracketed_roots
@@ -142,16 +143,25 @@ def largest_magnitude(statement: Statement, expression: Expr, box: Box) -> float
     return bound if np.isfinite(bound) else float(met)
 
 
-def value_range(statement: Statement, expression: Expr, axes: Sequence[Expr], boxes: Boxes) -> tuple[float, float]:
-    """Close bounds on a function of the symbols `axes` over the boxes. NaN if it has no finite value there."""
-    kernel = Kernel(statement, [expression], list(axes))
+def value_range(
+    statement: Statement, expression: Expr, box: Box, within: Sequence[Expr] = (), met: ArrayLike = ()
+) -> Extremes:
+    """The extremes of a function of the box's symbols, where all the levels `within` are positive.
 
-    def survey(chunk: Boxes) -> tuple[Interval, Floats]:
-        return kernel.enclose(*chunk.variables())[0], kernel(*chunk.middles.T)[0]
+    `met` are values that it is known to take there.
+    """
+    kernel = Kernel(statement, [expression, *within], list(box))
 
-    with np.errstate(all="ignore"):
-        at_corners = kernel(*np.concatenate([boxes.lower, boxes.upper]).T)[0]
-    return extremes(boxes, survey, at_corners)
+    def survey(boxes: Boxes) -> tuple[Interval, Floats]:
+        """The enclosures, and values at the middles and two corners. Those that lie outside are NaN."""
+        bounds, *levels = kernel.enclose(*boxes.variables())
+        values, *heights = kernel(*np.concatenate([boxes.lower, boxes.middles, boxes.upper]).T)
+        for level, height in zip(levels, heights):
+            bounds = Interval(*(np.where(level.upper > 0, end, np.nan) for end in (bounds.lower, bounds.upper)))
+            values = np.where(height > 0, values, np.nan)
+        return bounds, values
+
+    return extremes(boxes_of(box), survey, met)
 
 
 def coordinate_box(statement: Statement, fixed: Mapping[str, float] | None = None) -> dict[Expr, tuple[float, float]]:

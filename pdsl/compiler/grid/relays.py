@@ -17,7 +17,7 @@ from sympy import Expr, Float
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.enclosure.subterms import subterms
-from pdsl.compiler.enclosure.zeros import boxes_of, value_range
+from pdsl.compiler.enclosure.zeros import value_range
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, GridPlan
@@ -125,7 +125,7 @@ def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> f
         middle = 0.0 if jet.derivative else scale.offset
         size = scale.size / statement.length(name) ** len(jet.derivative)
         box[jet.symbol] = (middle - size, middle + size)
-    samples = [np.array(value_range(statement, localised(level), list(box), boxes_of(box)))]
+    samples = [np.array(value_range(statement, localised(level), box).met)]
     if fields:
         samples.append(evaluate(statement, level, fields, {name: np.linspace(*statement.domain[name], _SAMPLES)}))
     finite = [values[np.isfinite(values)] for values in samples]

@@ -18,7 +18,7 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import is_low_degree, subterms
-from pdsl.compiler.enclosure.zeros import value_range
+from pdsl.compiler.enclosure.zeros import coordinate_box, value_range
 from pdsl.compiler.lengthscales.features import feature_boxes, feature_edges
 from pdsl.compiler.lengthscales.grading import SMALL
 from pdsl.compiler.levelsets import smooth_pieces
@@ -26,7 +26,6 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Floor, If, exp, partial, symbol
-from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import composite_gauss
 
 _THIN = 1 / 40  # of a layer's own extent: units that follow the coordinates serve for a thicker one
@@ -154,10 +153,13 @@ def _values(statement: Statement, expressions: list[Expr], points: Floats) -> Fl
 
 
 def _span(statement: Statement, expression: Expr) -> tuple[float, float]:
-    """The expression's least and greatest value on the boxes that cover the domain. Zeros if it has no finite one."""
-    lower, upper, _ = domain_of(statement).over(statement.space).cover()
-    axes = [*map(symbol, statement.coordinates)]
-    least, most = np.nan_to_num(value_range(statement, expression, axes, Boxes.of(lower, upper)))
+    """The least and the greatest value that the expression takes in the domain. Zeros if it has no finite one."""
+    domain = domain_of(statement)
+    # A search by boxes only comes near a curved wall, where the extremes mostly lie.
+    walls = [domain.boundary(name).scatter(_POINTS, np.random.default_rng(0)).points for name in statement.regions]
+    met = [value for points in walls for value in _values(statement, [expression], points)[0]]
+    found = value_range(statement, expression, coordinate_box(statement), list(statement.regions.values()), met)
+    least, most = np.nan_to_num(found.met)
     return float(least), float(most)
 
 
