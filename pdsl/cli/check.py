@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 import numpy as np
-from sympy import Expr
 
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
+from pdsl.language.eigenvalues import is_linear
 from pdsl.language.printing import mesh_summary, place_text, to_text, where_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, If, Integral, SpaceIntegral, jet_variables, nonlocal_terms
+from pdsl.language.symbols import jet_variables, nonlocal_terms
 from pdsl.results.points import listing
 from pdsl.solvers.methods import objections
 
@@ -69,7 +69,7 @@ def _with_plain_functions(statement: Statement) -> Statement:
 def _parameters(statement: Statement) -> Iterator[tuple[str, str]]:
     """Each known value as the solvers take it, and as it was written if that was in another unit."""
     for name, value in statement.parameters.items():
-        if name not in statement.unknowns:
+        if name not in statement.unknowns and name != statement.eigenvalue:
             counted = f"{value:.12g}{_unit(statement, name)}"
             written = statement.source["parameters"][name]
             is_converted = name in statement.units and not written.endswith(statement.units[name])
@@ -125,7 +125,7 @@ def _kind(statement: Statement) -> str:
     count = len(statement.equations)
     dimensions = len(statement.space)
     words = [
-        "A linear," if all(_degree(residual) <= 1 for residual in residuals) else "A nonlinear,",
+        "A linear," if all(map(is_linear, residuals)) else "A nonlinear,",
         "nonlocal," if any(nonlocal_terms(residual) for residual in residuals) else "",
         "time-dependent" if TIME in statement.domain else "steady",
         noun if count == 1 else f"{noun} system",
@@ -134,20 +134,6 @@ def _kind(statement: Statement) -> str:
         "" if statement.system == "cartesian" else f"({statement.system})",
     ]
     return " ".join(filter(None, words)) + "."
-
-
-def _degree(expression: Expr) -> int:
-    """The degree in the fields, or anything above 1 if the expression is not linear."""
-    if not jet_variables(expression):
-        return 0
-    if expression.is_Symbol:
-        return 1
-    degrees = [_degree(part) for part in expression.args]
-    if expression.is_Mul:
-        return sum(degrees)
-    # These are linear in their other arguments, as long as those listed here hold no field.
-    passes_through = {Integral: degrees[1:], SpaceIntegral: degrees[1:], Convolve: degrees[:1], If: degrees[:1]}
-    return max(degrees) if expression.is_Add or not any(passes_through.get(expression.func, [1])) else 2
 
 
 def _domain(statement: Statement) -> Iterable[tuple[str, str]]:

@@ -19,8 +19,11 @@ from pdsl.language import relations
 from pdsl.language.checks import check
 from pdsl.language.dimensions import check_dimensions, check_kelvins
 from pdsl.language.each import with_members
+from pdsl.language.eigenvalues import STAND_IN
 from pdsl.language.errors import ProblemError, blaming, suggestion
+from pdsl.language.events import read_events
 from pdsl.language.frame import is_undefined
+from pdsl.language.history import History
 from pdsl.language.lowering import Lowering
 from pdsl.language.one_sided import from_inside
 from pdsl.language.scope import Scope
@@ -59,7 +62,8 @@ def lower_statement(scope: Scope) -> Statement:
     names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
     constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
-    values = {str(name): scope.parameter(name) for name in constants}
+    values = {str(name): scope.parameter(name) for name in constants if not scope.lacks_value(scope.constant(name))}
+    values |= {names.eigenvalue: source.get("mode", [STAND_IN])[0]} if names.eigenvalue else {}
     data = source.get("data")
     observed = (
         tuple(name for name in data.columns if names.kinds.get(name) in ("field", "defined name")) if data else ()
@@ -85,6 +89,7 @@ def lower_statement(scope: Scope) -> Statement:
         data=data,
         observed=observed,
         units=Frozen(scope.quantities.labels() if scope.quantities else {}),
+        eigenvalue=names.eigenvalue,
     )
     equations = [part for text in source.get("equations", ()) for part in relations.equations(scope, statement, text)]
     statement = replace(
@@ -95,15 +100,16 @@ def lower_statement(scope: Scope) -> Statement:
         noise=Frozen(read_noise(scope, observed)),
         parts=_parts(scope),
     )
-    conditions = [
-        part for text in source.get("conditions", ()) for part in relations.conditions(scope, statement, text)
-    ]
+    history = History(scope, statement)
+    lines = [text for text in source.get("conditions", ()) if not history.takes(text)]
+    conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]
+    conditions += history.initial_conditions(conditions)
+    statement = replace(statement, conditions=_distinct(conditions), events=read_events(scope, statement))
+    statement = history.completed(statement)
     for name in source.get("define", ()):
         if name not in scope.used:
             scope.definition(name)  # so that a fault in it is reported
-    return replace(
-        statement, conditions=_distinct(conditions), placing=tuple(sorted(scope.placing)), tensors=_tensors(scope)
-    )
+    return replace(statement, placing=tuple(sorted(scope.placing)), tensors=_tensors(scope))
 
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:
@@ -131,6 +137,8 @@ def _as_reading(statement: Statement, expression: Expr, text: str) -> Expr:
     with blaming(origin_of(text)):
         refuse_normals(expression, statement.space)
         refuse_jumps(expression)
+        if any(jet.delay for jet in jet_variables(expression)):
+            raise ProblemError("a reading cannot hold a delay. Read the field at the earlier time instead.")
     return from_inside(statement, expression, statement.space)
 
 

@@ -62,7 +62,7 @@ def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> 
         return tuple(name for name in coordinates if name in found)
     names = {atom.name for atom in expression.free_symbols}
     for jet in jet_variables(expression):
-        names.update(set(fields.get(jet.field, coordinates)) - dict(jet.at).keys())
+        names.update(set(fields.get(jet.field, coordinates)) - dict(jet.at).keys(), [TIME] if jet.delay else ())
     return tuple(name for name in coordinates if name in names)
 
 
@@ -94,6 +94,8 @@ def _moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) 
     """`moved`, for an expression that holds no integral over space."""
     changes = {symbol(name): symbol(at) if isinstance(at, str) else sympy.Float(at) for name, at in places.items()}
     for jet in jet_variables(expression):
+        if jet.delay and TIME in places:
+            raise ProblemError("what holds a delay cannot be taken at another time, nor integrated over t.")
         at = {name: places[name] for name in fields[jet.field] if name in places}
         at |= {name: places.get(old, old) if isinstance(old, str) else old for name, old in jet.at}
         changes[jet.symbol] = replace(jet, at=tuple(sorted(at.items()))).symbol
@@ -130,6 +132,7 @@ class Calculus:
         """Takes each field's coordinates, and the names of the coordinates of space."""
         self.fields = fields
         self.space = space
+        self.delays: dict[str, Expr] = {}  # the earlier time that each name in `JetVariable.delay` stands for
         self._expanded: dict[Expr, Expr] = {}
 
     def expand(self, expression: Expr) -> Expr:
@@ -178,6 +181,8 @@ class Calculus:
         result = within_limits(differentiate(operand, coordinate, self.fields))
         if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        if coordinate == TIME and (late := [jet for jet in inside if jet.delay]):
+            return result + self._through_delays(expression, late)
         is_plain = expression.is_Symbol and not (is_flux and _is_mixed(result))
         if is_plain or _is_smooth_data(expression, coordinate, self.fields):
             return result
@@ -187,12 +192,27 @@ class Calculus:
         self._expanded[written] = result
         return written
 
+    def _through_delays(self, expression: Expr, late: list[JetVariable]) -> Expr:
+        """The terms that the chain rule adds to the derivative by t, for these delayed jet variables in it."""
+        operand = self.expand(expression)
+        if _may_jump(operand, TIME) or nonlocal_terms(operand):
+            raise ProblemError("a delay cannot be differentiated by t together with a jump or an integral.")
+        terms = []
+        for jet in late:
+            speed = self.expand(self.derivative(self.delays[str(jet.delay)], TIME))
+            terms.append(partial(operand, jet.symbol) * jet.differentiated(TIME).symbol * speed)
+        return sympy.Add(*terms)
+
+    def holds_impulses(self, expression: Expr) -> bool:
+        """Whether an expression as written differentiates data across what may be a jump."""
+        return bool(self._impulses(expression, (*self.space, TIME)))
+
     def space_integral(self, integrand: Expr, where: Expr, surface: str | None) -> Expr:
         """The integral over the domain, or over a surface, of an expression as written.
 
         `where` is 1 on the points that count, and 0 elsewhere.
         """
-        if self._impulses(integrand, (*self.space, TIME)):
+        if self.holds_impulses(integrand):
             raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         if integrand == 0 or where == 0:
             return S.Zero
@@ -249,7 +269,7 @@ class Calculus:
 
     def convolution(self, kernel: Expr, operand: Expr) -> Expr:
         """`Convolve` of two expressions as written, once they are known to be of a kind that it takes."""
-        if any(self._impulses(part, (*self.space, TIME)) for part in (kernel, operand)):
+        if any(map(self.holds_impulses, (kernel, operand))):
             raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
         kernel = self.expand(kernel)
         if not self.space:

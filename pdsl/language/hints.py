@@ -13,7 +13,7 @@ CONSTANTS = ("pi", "normal", "identity")
 # What people bring along from other tools.
 _ABSENT = {
     **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
-    **dict.fromkeys(("dirac", "diracdelta"), " Write a point source as a narrow Gaussian of area 1."),
+    **dict.fromkeys(("dirac", "diracdelta"), " Write an impulse as delta(x - a)."),
     **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
     "pow": " Write a power as a^b.",
     **dict.fromkeys(("eye", "id"), " The unit tensor is written identity."),
@@ -38,7 +38,7 @@ def hint_for(name: str, names: Names, line: str) -> str:
     elif name in ("i", "I", "j"):
         hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
     elif name in ("lambda", "λ"):
-        hint = " Declare it under 'parameters'. If it is an eigenvalue: eigenproblems are not supported yet."
+        hint = f" Declare it under 'parameters' or, if it is to be found, add 'eigenvalue: {name}'."
     elif name in ("inf", "oo", "infinity"):
         hint = " Every bound is finite: cut the domain off where the solution has settled."
     elif name == "e":

@@ -17,13 +17,15 @@ from pdsl.language import limits
 from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import FUNCTIONS, number, power, product, refolded, within_limits
 from pdsl.language.calculus import dependence
+from pdsl.language.delays import delay_name, delayed, is_function_of_time
 from pdsl.language.environment import BARE, OWN, Environment, Use, Value
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.hints import CONSTANTS, hint_for
 from pdsl.language.logic import Truth
 from pdsl.language.one_sided import from_inside
 from pdsl.language.operands import Operands, arguments
 from pdsl.language.operators import OPERATORS
+from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, Lookup, Multilinear, jet_variables, symbol
 from pdsl.language.syntax import Node, parse_value
 from pdsl.language.tensors import Quantity, Tensor, assemble, componentwise, identity, rank_of, scaled, shape_name
@@ -31,6 +33,11 @@ from pdsl.language.text import origin_of
 from pdsl.language.unknowns import function_of
 
 _NODES_PER_LEVEL = 3  # a bracket, a sum and a product make one level of nesting
+# Advice on an argument that holds its coordinate but is not that alone, by whether the coordinate is time.
+_SHIFTED = {
+    False: "Only time, which is named t, may be shifted, as in the delay u(t - 1).",
+    True: "A delay may vary with t alone. In an integral, write integral(f(t - s)*u(s), s, 0, t).",
+}
 
 
 class Lowering(Operands):
@@ -143,7 +150,7 @@ class Lowering(Operands):
         kind = self.scope.names.kinds.get(name)
         if kind == "coordinate":
             self.uses.add((name, BARE))
-        if name in self.bound or kind in ("coordinate", "parameter", "constant to identify"):
+        if name in self.bound or kind in ("coordinate", "parameter", "constant to identify", "constant to solve for"):
             self.scope.used.add(name)
             return symbol(name) if name in self.bound or kind == "coordinate" else self.scope.constant(name)
         if name in self.scope.names.volumes:
@@ -250,7 +257,7 @@ class Lowering(Operands):
         found = None if name in self.bound else self._undifferentiated(base)
         if found is None:
             is_known = name in {*names.kinds, *FUNCTIONS, *OPERATORS, *self.bound, *CONSTANTS, "π"}
-            if primes and is_known and names.kinds.get(name) != "table":
+            if primes and is_known and names.kinds.get(name, name) not in ("table", "delta"):
                 raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
             return None
         value, uses = found
@@ -301,6 +308,9 @@ class Lowering(Operands):
 
         `from_inside` takes a coefficient that jumps exactly at an end of the domain at its inner value.
         """
+        time = places.get(TIME)
+        if isinstance(time, str) and time in self.scope.calculus.delays:
+            return self._taken_at(delayed(self.scope, written, time), {**places, TIME: None})
         value = self.scope.calculus.expand(written)
         varying = dependence(written, tuple(places), self.scope.names.fields)
         for coordinate, place in places.items():
@@ -315,7 +325,7 @@ class Lowering(Operands):
         return self.scope.calculus.placed(written, {key: place for key, place in places.items() if place is not None})
 
     def _argument(self, coordinate: str, node: Node, form: str) -> float | str | None:
-        """A number, the name of a bound variable, or None for the coordinate itself.
+        """A number, the name of a bound variable or of a delay, or None for the coordinate itself.
 
         This is the meaning of one argument of a call. `form` shows the right call, such as u(x, t), in errors. A number
         is recorded with its spelling, and with any unknowns that it depends on.
@@ -327,8 +337,11 @@ class Lowering(Operands):
         if argument.is_Symbol and argument.name in self.bound:
             return argument.name
         if (value := self.scope.value(argument)) is None:
+            if coordinate == TIME and is_function_of_time(self.scope, argument):
+                with blaming(origin_of(self.text), node.span):
+                    return delay_name(self.scope, argument)
             shifted = argument.has(symbol(coordinate)) and not jet_variables(argument)
-            hint = "Delays and shifted arguments are not supported yet." if shifted else f"The order is {form}."
+            hint = _SHIFTED[coordinate == TIME] if shifted else f"The order is {form}."
             hint += " If this is a product, it needs its '*'." if form.count(",") == 0 else ""
             raise self.fault(f"this argument must be {coordinate} itself or a constant. {hint}", node)
         try:

@@ -46,6 +46,9 @@ class Names:
                 self._declare(name, kind)
         for name, entry in source.get("unknowns", {}).items():
             self._declare(name, "function to identify" if "of" in entry else "constant to identify")
+        self.eigenvalue = str(source["eigenvalue"]) if "eigenvalue" in source else None
+        if self.eigenvalue:
+            self._declare(source["eigenvalue"], "constant to solve for")
         self.functions = tuple(str(name) for name, kind in self.kinds.items() if kind == "function to identify")
         for name in self.kinds:
             if reading := self._derivative(name):

@@ -17,6 +17,7 @@ from pdsl.language import limits, tensors
 from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import absolute, power
 from pdsl.language.calculus import bound_coordinates, dependence
+from pdsl.language.delta import delta
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import TURNING_INTEGRAL
 from pdsl.language.operands import Operands, arguments
@@ -240,4 +241,5 @@ OPERATORS: dict[str, Operator] = {
     "jump": _jump,
     "integral": _integral,
     "convolve": _convolve,
+    "delta": delta,
 }

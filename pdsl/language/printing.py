@@ -23,7 +23,7 @@ from pdsl.language import limits
 from pdsl.language.arithmetic import EXACT, FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import Statement
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import (
     Convolve,
     Diff,
@@ -210,6 +210,8 @@ class _Printer:
         if places.keys().isdisjoint(own):
             return name, _ATOM
         shown = {c: self._bound(at) if isinstance(at, str) else number_text(at) for c, at in places.items()}
+        if jet.delay and self.statement:
+            shown[TIME] = self.text(self.statement.delays[jet.delay])
         return self._call(name, *(shown.get(coordinate, coordinate) for coordinate in own))
 
     def _print_Number(self, node: Expr) -> Printed:
@@ -321,6 +323,10 @@ class _Printer:
 
     def _print_Heaviside(self, node: Expr) -> Printed:
         return self._call("if", f"{self.text(node.args[0])} > 0", "1", "0")
+
+    def _print_DiracDelta(self, node: Expr) -> Printed:
+        order = int(node.args[1]) if node.args[1:] else 0
+        return self._call("delta" + "'" * order, node.args[0])
 
     def _print_Derivative(self, node: Expr) -> Printed:
         """By a suffix or primes on a field, and by `diff` on anything else."""

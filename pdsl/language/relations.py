@@ -23,7 +23,7 @@ from pdsl.language.places import ConditionPlace, places_named, with_place
 from pdsl.language.printing import mesh_note
 from pdsl.language.restrictions import restricted
 from pdsl.language.scope import Scope
-from pdsl.language.statement import Frozen, Relation, Statement
+from pdsl.language.statement import TIME, Frozen, Relation, Statement
 from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals, refuse_two_sided_normals
 from pdsl.language.symbols import SpaceIntegral, jet_variables
 from pdsl.language.syntax import Line, Node, parse_line
@@ -39,7 +39,7 @@ def equations(scope: Scope, statement: Statement, text: str) -> list[Relation]:
         message = "'on' and 'where' belong in conditions. To vary an equation by place, use if(...)."
         raise lowering.fault(message, clause)
     with blaming(origin_of(text)):
-        components = _components(scope, statement, lowering, line)
+        components = components_of(scope, statement, lowering, line)
         for component in components:
             refuse_normals(component.residual, statement.space)
             refuse_jumps(component.residual)
@@ -52,7 +52,7 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
     line = parse_line(text)
     lowering = Lowering(scope, text)
     with blaming(origin_of(text)):
-        components = _components(scope, statement, lowering, line)
+        components = components_of(scope, statement, lowering, line)
         where = lowering.restriction(line.where) if line.where else S.One
         refuse_normals(where, statement.space)
         refuse_jumps(where)
@@ -75,7 +75,7 @@ def difference(lowering: Lowering, line: Line) -> Quantity:
     return componentwise(lambda first, second: first - second, *sides)
 
 
-def _components(scope: Scope, statement: Statement, lowering: Lowering, line: Line) -> list[Relation]:
+def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: Line) -> list[Relation]:
     """A relation, with no place yet, for each component that says something, and something new.
 
     `expand` carries out derivatives, and `iterated` writes an integral over a box as nested ones along its coordinates.
@@ -157,9 +157,15 @@ def _at_place(
 def _check_has_a_place(statement: Statement, condition: Relation) -> None:
     """Raises ProblemError if a condition without `on` neither fixes nor integrates any coordinate of its fields."""
     variables = jet_variables(condition.residual)
-    if condition.free and not any(jet.at for jet in variables) and not condition.residual.has(SpaceIntegral):
+    if (
+        condition.free
+        and all(jet.delay or not jet.at for jet in variables)
+        and not condition.residual.has(SpaceIntegral)
+    ):
         field = variables[0].field
+        history = f" A history ends where the domain starts: 'where t <= {statement.domain.get(TIME, (0,))[0]:g}'."
+        history *= TIME in statement.domain and " where " in condition.origin.text
         raise ProblemError(
             "this condition does not say where it holds. Add 'on boundary', or fix a coordinate of "
-            f"{field}({', '.join(statement.fields[field])}) at a number."
+            f"{field}({', '.join(statement.fields[field])}) at a number.{history}"
         )

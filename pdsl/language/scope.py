@@ -77,6 +77,7 @@ class Scope:
         self._formulas: dict[str, Expr] = {}
         self._intervals: dict[str, tuple[float, float]] = {}
         self._definitions: dict[tuple[str, frozenset[str]], tuple[Value, set[Use]]] = {}
+        self._may_substitute = "unknowns" in source or "eigenvalue" in source
         self._pending: list[str] = []
 
     def parameter(self, name: str) -> float:
@@ -96,14 +97,19 @@ class Scope:
         return self._unknowns[name]
 
     def constant(self, name: str) -> Expr:
-        """A parameter's symbol, or its formula if it follows from unknowns, so that it moves with them."""
-        if "unknowns" not in self.source or self.names.kinds[name] != "parameter":
+        """A parameter's symbol, or its formula if it follows from unknowns or the eigenvalue, to move with them."""
+        if not self._may_substitute or self.names.kinds[name] != "parameter":
             return symbol(name)
         if name not in self._formulas:
             with self._resolving(name):
                 formula = self.expression(self.source["parameters"][name])
-            self._formulas[name] = formula if self._unknowns_in(formula) else symbol(name)
+            self._formulas[name] = formula if self._unknowns_in(formula) or self.lacks_value(formula) else symbol(name)
         return self._formulas[name]
+
+    def lacks_value(self, formula: Expr) -> bool:
+        """Whether it is a constant that stands for no one number, since it follows from the eigenvalue."""
+        varying = {atom.name for atom in formula.free_symbols if not self._is_constant(atom.name)}
+        return varying == {self.names.eigenvalue}
 
     def known(self, text: str) -> float:
         """The value of a constant that follows from no unknown."""

@@ -30,6 +30,8 @@ from pdsl.language.text import Text, origin_of, tidy
 from pdsl.language.units import Unit, UnitSystem, read_unit, unit_system
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
+# Keys that no file holds: the number at which an infinite interval is cut off, and a mode's complex eigenvalue.
+_SET_BY_SOLVERS = ("extent", "mode")
 
 
 def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
@@ -52,20 +54,25 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "coordinates": _system,
         "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
         "fields": lambda value: _fields(value, _coordinates(source)),
+        "eigenvalue": _eigenvalue,
         "parameters": lambda value: _named(value, _parameter, "k: 1"),
-        "unknowns": lambda value: _named(value, _unknown, "k: {guess: 1}"),
+        "unknowns": _unknowns,
         "define": lambda value: _named(value, lambda item: _quantity(item, source.get("fields")), "f: sin(x)"),
         "tables": lambda value: _tables(value, source, folder),
         "equations": lambda value: _lines(_by_entries(value, source), with_fields),
         "conditions": lambda value: _lines(_by_entries(_as_equalities(value, with_fields), source), with_fields),
+        "events": lambda value: _lines(value, with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
         "noise": lambda value: _named(value, as_text, "T: 0.1") if _is_named(value) else as_text(value),
         "data": lambda value: _data(value, source, folder),
+        "extent": _solvers_number,
+        "mode": lambda value: list(map(_solvers_number, _interval(value))),
     }
     for key in keys:
-        if key not in readers:
-            hint = suggestion(str(key), readers) or f" The keys are {', '.join(readers)}."
+        if key not in readers or (key in _SET_BY_SOLVERS and isinstance(key, Text)):
+            listed = [name for name in readers if name not in _SET_BY_SOLVERS]
+            hint = suggestion(str(key), listed) or f" The keys are {', '.join(listed)}."
             raise ProblemError(f"unknown key '{key}'.{hint}", origin_of(key))
     places = {key: origin_of(key) for key in keys}
     for key, reader in readers.items():
@@ -249,6 +256,13 @@ def _interval(value: Any) -> list[Text]:
     return [as_text(bound) for bound in bounds]
 
 
+def _solvers_number(value: Any) -> float:
+    try:
+        return float(as_text(value))
+    except ValueError:
+        raise ProblemError(f"expected a number, but found '{value}'.") from None
+
+
 def _free_text(value: Any) -> str:
     if not isinstance(value, str):
         raise ProblemError("expected text. Put it in quotes if it holds ': ' or starts with a bracket.")
@@ -281,6 +295,27 @@ def _per_field(value: Any, source: Mapping[str, Any]) -> dict[Text, Text]:
 
 def _is_named(value: Any) -> bool:
     return isinstance(value, Mapping | list | tuple)
+
+
+def _eigenvalue(value: Any) -> Text | None:
+    """The name of the eigenvalue, alone or in a list of one."""
+    items = _items(value)
+    if len(items) > 1 or isinstance(value, Mapping) or not all(re.fullmatch(NAME, as_text(item)) for item in items):
+        raise ProblemError(
+            "'eigenvalue' takes the name of one constant, as in 'eigenvalue: omega'. The equations may hold its "
+            "powers. Where to look, and for how many, is said when solving: --modes 6 --near 10."
+        )
+    return _name(items[0]) if items else None
+
+
+def _unknowns(value: Any) -> dict[Text, Any]:
+    """The entries of the unknowns. A bare name may be meant as an eigenvalue."""
+    for name in (item for item in _items(value) if isinstance(item, str | sympy.Symbol)):
+        raise ProblemError(
+            f"expected names with their values, as in {{{name}: {{guess: 1}}}}, to fit it to data. "
+            f"If it is an eigenvalue, write 'eigenvalue: {name}' instead."
+        )
+    return _named(value, _unknown, "k: {guess: 1}")
 
 
 def _unknown(value: Any) -> dict[str, Any]:

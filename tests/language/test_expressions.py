@@ -104,7 +104,7 @@ def test_primitives_and_printing(rod, text, expected):
         ("u_y", "coordinates x, t"),
         ("u'", "u_x"),
         ("u(t, 0)", "u(x, t)"),
-        ("u(x, t - 1)", "Delays"),
+        ("u(x, t - 1)", "cannot hold a delay"),
         ("u(0)", "u(x, t)"),
         ("u(2, t)", "outside the domain"),
         ("integral(u, x, 0, 2)", "outside the domain"),

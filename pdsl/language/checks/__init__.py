@@ -3,7 +3,7 @@
 from pdsl.language.checks.contradictions import check_contradictions
 from pdsl.language.checks.counts import check_counts
 from pdsl.language.checks.direction import check_direction
-from pdsl.language.checks.eigenproblems import check_not_an_eigenproblem
+from pdsl.language.checks.eigenproblems import check_eigenproblem
 from pdsl.language.checks.finite import check_finite
 from pdsl.language.checks.geometry import check_geometry
 from pdsl.language.checks.missing import check_missing
@@ -17,10 +17,11 @@ def check(statement: Statement) -> None:
     check_geometry(statement)
     check_finite(statement)
     check_periodic_faces(statement)
+    check_eigenproblem(statement)
     check_contradictions(statement)
     check_direction(statement)
-    check_not_an_eigenproblem(statement)
     check_counts(statement)
     check_missing(statement)
-    check_rigid_motions(statement)
-    check_levels(statement)
+    if statement.eigenvalue is None:  # in an eigenproblem, what is left open is a mode
+        check_rigid_motions(statement)
+        check_levels(statement)

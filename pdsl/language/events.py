@@ -1,0 +1,131 @@
+"""Reads the lines under `events`, such as `v = -0.8*v when y < 0`.
+
+A jet variable is the symbol for a field or one of its derivatives. An inequality holds where its level is positive.
+The pieces of a line are parsed apart, each with blanks in place of what precedes it, so that errors underline the
+right characters.
+"""
+
+import re
+from collections.abc import Iterator
+
+from sympy import Expr
+
+from pdsl.language.calculus import dependence
+from pdsl.language.errors import Origin, ProblemError, blaming
+from pdsl.language.history import orders_in_time
+from pdsl.language.logic import Truth
+from pdsl.language.lowering import Lowering
+from pdsl.language.measure import iterated
+from pdsl.language.scope import Scope
+from pdsl.language.statement import TIME, StateEvent, Statement
+from pdsl.language.surfaces import refuse_jumps, refuse_normals
+from pdsl.language.symbols import JetVariable
+from pdsl.language.syntax import NAME, Line, parse_line
+from pdsl.language.tensors import entries_of
+from pdsl.language.text import Text, origin_of
+
+_FORM = "an event gives a field its new value and says when, as in: v = -0.8*v when y < 0"
+_NEXT_ASSIGNMENT = re.compile(rf"(?:[,;]| and)(?= ?{NAME}'*(?:\([^()]*\))? ?=)")
+
+
+def read_events(scope: Scope, statement: Statement) -> tuple[StateEvent, ...]:
+    """The events of a problem. Lines with the same inequality make one."""
+    texts = scope.source.get("events", ())
+    orders = orders_in_time(statement) if texts else {}
+    found: dict[Expr, tuple[dict[JetVariable, Expr], Origin]] = {}
+    for text in texts:
+        with blaming(origin_of(text)):
+            if TIME not in statement.domain or TIME in statement.periodic:
+                raise ProblemError("events need time: a coordinate named t that is not periodic.")
+            reader = _EventReader(scope, statement, text)
+            assignments, _ = found.setdefault(reader.level(), ({}, origin_of(text)))
+            for jet, value in reader.assignments():
+                _check_is_state(jet, orders[jet.field])
+                if assignments.setdefault(jet, value) != value:
+                    raise ProblemError(f"this gives {jet.field} a second value at the same instant.")
+    return tuple(StateEvent(level, tuple(changes.items()), origin) for level, (changes, origin) in found.items())
+
+
+def _check_is_state(jet: JetVariable, order: int) -> None:
+    """Only what needs an initial condition can be given a new value: the equations determine all else."""
+    if jet.order(TIME) >= order:
+        name = jet.field + "'" * jet.order(TIME)
+        raise ProblemError(
+            f"the equations determine {name} at each instant, so an event cannot set it. "
+            f"What only events change needs the equation {name}' = 0, and an initial value."
+        )
+
+
+class _EventReader:
+    """Lowers the pieces of one line."""
+
+    def __init__(self, scope: Scope, statement: Statement, text: str) -> None:
+        """Finds the word `when`, which separates the assignments from the inequality."""
+        self._scope = scope
+        self._statement = statement
+        self._text = text
+        self._lowering = Lowering(scope, text)
+        when = re.search(r"(?<=\S) when\b", text)
+        if not when:
+            raise ProblemError(_FORM)
+        self._when = when.span()
+
+    def _piece(self, start: int, end: int) -> Line:
+        """Parses a stretch of the text, which holds no 'on' or 'where'."""
+        origin = origin_of(self._text)
+        line = parse_line(Text(" " * start + self._text[start:end], origin.file, origin.line))
+        if extra := line.on or line.where:
+            raise self._lowering.fault("an event takes no 'on' or 'where'. Use if(...) in its value.", extra)
+        return line
+
+    def _expanded(self, written: Expr) -> Expr:
+        """An expression with its derivatives carried out, once it is known to have a value at an instant."""
+        if self._scope.calculus.holds_impulses(written):
+            raise ProblemError("an event cannot hold an impulse. Give the size of the jump itself.")
+        expression = iterated(self._statement, self._scope.checked(self._scope.calculus.expand(written)))
+        refuse_normals(expression, self._statement.space)
+        refuse_jumps(expression)
+        return expression
+
+    def _varying(self, expression: Expr) -> set[str]:
+        return set(dependence(expression, self._statement.coordinates, self._statement.fields))
+
+    def level(self) -> Expr:
+        """The level of the inequality. Since time only rises, `when t = 5` stands for `when t > 5`."""
+        line = self._piece(self._when[1], len(self._text))
+        if line.right is None:
+            truth = self._lowering.truth(line.left)
+        elif line.left.words == (TIME,):
+            truth = Truth.compare(self._lowering.scalar(line.left), ">", self._lowering.scalar(line.right))
+        else:
+            raise ProblemError(
+                "'when' takes an inequality, so that it says from which side: write < or > in place of the last '='. "
+                "The event happens at each instant when the inequality turns true."
+            )
+        level = self._expanded(truth.level())
+        if self._varying(level) != {TIME}:
+            raise ProblemError(
+                "the inequality of an event must vary with t alone. Take a field of space at a point, as in "
+                "u(0.5, t) > 1, or integrate it."
+            )
+        return level
+
+    def assignments(self) -> Iterator[tuple[JetVariable, Expr]]:
+        """Each jet variable that the line sets, with its value. Commas or 'and' separate several."""
+        joints = [joint.span() for joint in _NEXT_ASSIGNMENT.finditer(self._text, 0, self._when[0])]
+        edges = [0, *(edge for joint in joints for edge in joint), self._when[0]]
+        for start, end in zip(edges[::2], edges[1::2]):
+            line = self._piece(start, end)
+            if line.right is None:
+                raise ProblemError(f"{_FORM}. It cannot end the solve: read the time of a crossing from the solution.")
+            sides = [self._lowering.quantity(side) for side in (line.left, line.right)]
+            targets, values = map(entries_of, self._scope.frame.alike(sides, "be equal"))
+            for index, target in targets.items():
+                jet = JetVariable.of(target) if target.is_Symbol else None
+                if jet is None or jet.at or set(jet.derivative) - {TIME}:
+                    message = "an event sets a field or its rate. Make this a field, with an equation such as k' = 0."
+                    raise self._lowering.fault(message, line.left)
+                value = self._expanded(values[index])
+                if foreign := self._varying(value) - set(self._statement.fields[jet.field]):
+                    raise ProblemError(f"{jet.field} does not depend on {min(foreign)}, so its new value cannot.")
+                yield jet, value
