@@ -35,10 +35,10 @@ from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, jacobians_agree, with_tick_limit
 from pdsl.solvers.inverse.frozen import FrozenDiscretisation
 from pdsl.solvers.inverse.observation import Sensor
-from pdsl.solvers.inverse.radau_steps import RadauSteps
 from pdsl.solvers.inverse.structure import at_generic_values, is_affine
 from pdsl.solvers.refinement import solve_pass
 from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.given_steps import RadauSteps
 
 if TYPE_CHECKING:
     from pdsl.solvers.classical import ClassicalSolver

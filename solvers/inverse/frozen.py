@@ -30,8 +30,9 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.parameter_derivatives import Values, as_parameters, flattened
 from pdsl.solvers.inverse.forward_model import Unsolvable
 from pdsl.solvers.inverse.observation import ObservationOperator, Sensor
-from pdsl.solvers.inverse.radau_steps import RadauSteps
-from pdsl.solvers.inverse.tangent_adjoint import LinearisedSteps, is_condensed, linearised
+from pdsl.solvers.inverse.tangent_adjoint import LinearisedSteps, linearised
+from pdsl.solvers.transient.condensed_steps import is_condensed
+from pdsl.solvers.transient.given_steps import RadauSteps
 
 # Memory, in bytes, so that a fit stays below about 2 GB.
 _WINDOW_BYTES = 1.5e8  # for the factors and the tangents of the steps that are solved at once

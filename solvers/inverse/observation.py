@@ -25,7 +25,7 @@ from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.arrays import slices
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.parameter_derivatives import SymbolicDerivatives, Values
-from pdsl.solvers.inverse.radau_steps import RadauSteps
+from pdsl.solvers.transient.given_steps import RadauSteps
 
 _CHUNK_SITES = 20_000  # at once, so that their values at all stages stay small beside the Jacobian
 _CHUNK_ENTRIES = 4e6  # of one matrix of interpolation in space: 50 MB

@@ -21,15 +21,14 @@ from scipy import sparse
 
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
-from pdsl.numerics.linear import DENSE_SIZE, Direct, KrylovFailure, Solve, factor_compressed, factor_dense
-from pdsl.numerics.radau import Radau
+from pdsl.numerics.linear import Direct, KrylovFailure, Solve, factor_compressed, factor_dense
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.linearisation import Linearisation
-from pdsl.solvers.inverse.radau_steps import RadauSteps
+from pdsl.solvers.transient.condensed_steps import CondensedSteps, decoupled, is_condensed
+from pdsl.solvers.transient.given_steps import RadauSteps
 
-_DENSE_STEP = 72  # unknowns of all stages together, up to which every step is inverted in one call
 # With the many right-hand sides of a fit, dense factors are quicker up to the first size, or up to the second if the
 # rows have so many entries that sparse ones would fill in.
 _ALWAYS_DENSE = 100
@@ -69,118 +68,9 @@ def linearised(level: Level, system: Discretisation, steps: RadauSteps, window: 
     jacobian = system.linearise(point.member(0) if system.has_constant_jacobian else point)
     if not steps.depth and system.size > (_LARGE_IN_SPACE if len(system.plan.grid) > 2 else _LARGE):
         return _LargeSteadyState(level, jacobian, point.states[0])
-    if not is_condensed(system, steps):
+    if not is_condensed(system, steps, window):
         return _SequentialSteps(jacobian, steps, window)
-    if system.size * steps.stages <= _DENSE_STEP:
-        whole = _step_matrices(jacobian, steps.weights[window])
-        by_increments, by_starts = np.split(whole, [whole.shape[1]], axis=2)
-        solve = _inverted(by_increments)
-    else:
-        by_starts = _step_matrices(jacobian, steps.weights[window, ..., steps.stages :])
-        solve = _decoupled_inverse(jacobian, steps, window)
-    return _CondensedSteps(solve, by_starts, steps.end_weights[window])
-
-
-def is_condensed(system: Discretisation, steps: RadauSteps) -> bool:
-    """Whether the system is so small that all its steps are inverted at once."""
-    small = system.size * steps.stages <= _DENSE_STEP or (system.has_constant_jacobian and system.size <= DENSE_SIZE)
-    return bool(steps.depth) and small
-
-
-def _step_matrices(jacobian: Linearisation, weights: Floats) -> Floats:
-    """Each step's dense derivative of all its stages' residuals, by the rows of the path that `weights` has."""
-    count, orders, stages, _ = weights.shape
-    size = jacobian.system.size
-    by_stage = jacobian.dense().reshape(-1, min(stages, jacobian.batch), orders, size * size)
-    blocks = (weights.transpose(0, 2, 3, 1) @ by_stage).reshape(count, stages, -1, size, size)
-    return blocks.swapaxes(2, 3).reshape(count, stages * size, -1)
-
-
-def _inverted(matrices: Floats) -> Direct:
-    """The solver for a stack of small matrices, by their inverses."""
-    row_scales = 1 / np.abs(matrices).max(axis=-1, keepdims=True)
-    inverses = np.linalg.inv(matrices * row_scales) * row_scales.swapaxes(-1, -2)
-
-    def solve(right: Floats, transposed: bool = False) -> Floats:
-        columns = right.reshape(*inverses.shape[:-1], -1)
-        return ((inverses.swapaxes(-1, -2) if transposed else inverses) @ columns).reshape(right.shape)
-
-    return solve
-
-
-def _decoupled(method: Radau, shifted: Direct) -> Direct:
-    """The solver for arrays whose first axis runs over the stages, from that of the shifted matrices."""
-
-    def solve(right: Floats, transposed: bool = False) -> Floats:
-        for_all_stages = (method.transposed if transposed else method).decoupled(lambda b: shifted(b, transposed))
-        return np.asarray(for_all_stages(right.reshape(len(right), -1))).reshape(right.shape)
-
-    return solve
-
-
-def _decoupled_inverse(jacobian: Linearisation, steps: RadauSteps, window: slice) -> Direct:
-    """The solver for the increments of all steps in the window, where one Jacobian serves every stage."""
-    by_order = jacobian.dense()[0]
-    shifts = steps.method.shifts[:, None] / steps.widths[window]
-    shifted = np.tensordot(shifts[:, :, None] ** np.arange(len(by_order)), by_order, 1)
-    solve_by_stage = _decoupled(steps.method, _inverted(shifted))
-
-    def solve(right: Floats, transposed: bool = False) -> Floats:
-        by_stage = right.reshape(len(right), steps.stages, -1).swapaxes(0, 1)
-        return np.asarray(solve_by_stage(by_stage, transposed)).swapaxes(0, 1).reshape(right.shape)
-
-    return solve
-
-
-class _CondensedSteps:
-    """Eliminates all increments at once, which leaves a short recurrence from each start to the next.
-
-    That suits small systems, whose cost is the count of calls. `solve` inverts each step's derivative by its
-    increments, and `by_starts` is that by its start.
-    """
-
-    def __init__(self, solve: Direct, by_starts: Floats, end_weights: Floats) -> None:
-        """`end_weights` take a step's rows of the path to the next start. A propagator is the derivative of the next
-        start by this one.
-        """
-        count, _, width = by_starts.shape
-        self._solve = solve
-        self._end_weights = end_weights
-        self._responses = -solve(by_starts)  # of the increments to the start
-        self._propagators = self._at_ends(self._responses, np.broadcast_to(np.eye(width), (count, width, width)))
-
-    def _at_ends(self, increments: Floats, starts: Floats) -> Floats:
-        """Where each step ends, in the shape of its start."""
-        rows = np.concatenate([increments, starts], 1).reshape(len(starts), self._end_weights.shape[2], -1)
-        return (self._end_weights @ rows).reshape(starts.shape)
-
-    def tangent(self, forcing: Floats, start: Floats, accuracy: float) -> Floats:
-        """The change of the path that cancels `forcing`, by the recurrence of the starts.
-
-        It is exact at any `accuracy`.
-        """
-        count, _, size, columns = forcing.shape
-        forced = -self._solve(forcing.reshape(count, -1, columns))  # the increments if each start stayed
-        starts = np.zeros((count, len(start) * size, columns))
-        forced_ends = self._at_ends(forced, starts)
-        starts[0] = start.reshape(-1, columns)
-        for step in range(count - 1):
-            starts[step + 1] = self._propagators[step] @ starts[step] + forced_ends[step]
-        return np.concatenate([forced + self._responses @ starts, starts], 1).reshape(count, -1, size, columns)
-
-    def adjoint(self, weights: Floats, accuracy: float) -> tuple[Floats, Floats]:
-        """The transpose of `tangent`, which runs the recurrence backward."""
-        count, rows, size, columns = weights.shape
-        depth = self._end_weights.shape[1]
-        stages = rows - depth
-        on_increments = weights[:, :stages].reshape(count, -1, columns)
-        on_starts = weights[:, stages:].reshape(count, -1, columns) + self._responses.mT @ on_increments
-        for step in reversed(range(count - 1)):
-            on_starts[step] += self._propagators[step].T @ on_starts[step + 1]
-        from_next = np.zeros((count, stages, size * columns))
-        from_next[:-1] = self._end_weights[:-1, :, :stages].mT @ on_starts[1:].reshape(count - 1, depth, size * columns)
-        on_forcing = -self._solve(on_increments + from_next.reshape(on_increments.shape), True)
-        return on_forcing.reshape(count, stages, size, columns), on_starts[0].reshape(depth, size, columns)
+    return CondensedSteps(jacobian, steps, window)
 
 
 class _SequentialSteps:
@@ -323,7 +213,7 @@ class _SequentialSteps:
             if self._steps.depth:
                 method = self._steps.method
                 powers = (method.shifts / self._widths[step])[:, None] ** np.arange(len(entries))
-                self._solvers[key] = _decoupled(method, self._factored(powers @ entries))
+                self._solvers[key] = decoupled(method, self._factored(powers @ entries))
             else:
                 self._solvers[key] = self._factored(entries)
         return self._solvers[key]
