@@ -17,7 +17,8 @@ def like(values: Array, reference: Array) -> Array:
         return values
     import torch
 
-    tensor = torch.as_tensor(np.array(values), device=reference.device)
+    # The host need not wait for the copy, since CUDA has read unpinned memory by the time that the call returns.
+    tensor = torch.from_numpy(np.array(values)).to(reference.device, non_blocking=True)
     return tensor.to(reference.real.dtype) if tensor.is_floating_point() else tensor
 
 

@@ -27,6 +27,7 @@ class Ednn(Solver):
     """
 
     name: ClassVar[str] = "ednn"
+    uses_device: ClassVar[bool] = True
     stabilised: ClassVar[bool] = False
     stepper: str = "radau"
     step: float | None = None

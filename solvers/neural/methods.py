@@ -39,6 +39,7 @@ class Pinn(Solver):
 
     name: ClassVar[str] = "pinn"
     budgets: ClassVar[tuple[str, ...]] = ("reference", "steps", "rate")
+    uses_device: ClassVar[bool] = True
     layers: Sequence[int] | None = None
     activation: str = "tanh"
     network: Callable[..., Any] | None = None
