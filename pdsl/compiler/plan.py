@@ -14,7 +14,7 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.march import March, find_march
-from pdsl.compiler.orders import match, orders_along
+from pdsl.compiler.orders import Order, match, orders_along
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
 
@@ -134,14 +134,25 @@ class Plan:
 def plan_of(statement: Statement) -> Plan:
     """The plan of a statement as it stands. Raises Unsupported if its equations cannot be paired with its fields."""
     march = find_march(statement)
-    grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
-    orders = orders_along(statement, grid)
+    grid = grid_of(statement, march)
+    return Plan(statement, statement, grid, march, paired_equations(statement, grid, orders_along(statement, grid)))
+
+
+def grid_of(statement: Statement, march: March | None) -> tuple[str, ...]:
+    """The coordinates that a mesh spans: all but the one that is marched along."""
+    return tuple(name for name in statement.coordinates if not march or name != march.coordinate)
+
+
+def paired_equations(
+    statement: Statement, grid: tuple[str, ...], orders: Mapping[str, Mapping[str, Order]]
+) -> dict[str, FieldEquation]:
+    """The equation of each field. `orders` has the fields' orders along each coordinate of the grid."""
     fields = {}
     for name, found in match(statement, grid, grid).items():
         own = tuple(coordinate for coordinate in grid if coordinate in statement.fields[name])
         own_orders = {coordinate: orders[coordinate][name].order for coordinate in own}
         fields[name] = FieldEquation(own, found.equation.residual, found.equation, own_orders)
-    return Plan(statement, statement, grid, march, fields)
+    return fields
 
 
 def placed(statement: Statement, condition: Relation) -> Expr:

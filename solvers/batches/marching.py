@@ -28,7 +28,7 @@ from pdsl.solvers.batches.pilots import states_on
 from pdsl.solvers.batches.shared_pass import PassValues, SharedPass
 from pdsl.solvers.discretisation.batched import ExplicitRates
 from pdsl.solvers.discretisation.linearisation import Linearisation
-from pdsl.solvers.transient.events import switch_levels
+from pdsl.solvers.transient.switches import switch_levels
 
 _EXPLICIT_STEPS = 60  # that cost as much as one implicit step
 _RK4_ORDER = 5  # of its error in one step, which sets how many of them match one step of a pilot

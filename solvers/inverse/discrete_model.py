@@ -112,6 +112,8 @@ class DiscreteModel(ForwardModel):
         self._tick_limit = _FIRST_TICK_LIMIT
         self._extra_refinements = 0
         self._retries_left = _RETRIED_BLOW_UPS
+        # As (readings, sums). If set, a prediction's Jacobian is that of these weighted sums, and comes by adjoints.
+        self.weights: Floats | None = None
 
     def tighten(self, factor: float) -> None:
         """Divides the target of later passes by `factor`, and allows them more work."""
@@ -222,16 +224,18 @@ class DiscreteModel(ForwardModel):
         `guess` is a path for Newton's method, which stops early with `one_step`. `first_error` is kept in the state.
         """
         jacobian = frozen.constant_jacobian
-        tangents = one_step or (jacobian is None and not frozen.prefers_adjoints(len(flattened(values))))
+        by_adjoints = self.weights is not None or frozen.prefers_adjoints(len(flattened(values)))
+        tangents = one_step or (jacobian is None and not by_adjoints)
         solved, factors = frozen.solve(guess, values, tangents, one_step)
         readings = frozen.observation(solved, values)
         if tangents:
             jacobian = readings[:, 1:]
         elif jacobian is None:
-            jacobian = frozen.gradients(solved[..., 0], values, np.eye(len(readings)), factors)
+            weights = np.eye(len(readings)) if self.weights is None else self.weights
+            jacobian = frozen.gradients(solved[..., 0], values, weights, factors)
         if not (np.isfinite(readings[:, 0]).all() and np.isfinite(jacobian).all()):
             raise Unsolvable("an observed expression has no finite value")
-        if self.affine:
+        if self.affine and self.weights is None:
             frozen.constant_jacobian = jacobian
         if frozen.system.linear or solved.size > _KEPT_VALUES:  # a linear problem needs no good guess
             solved = solved[..., :1].copy()

@@ -34,6 +34,7 @@ from pdsl.solvers.transient.error_control import ErrorControl
 from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
 from pdsl.solvers.transient.initial_mesh import initial_state, resolving_start
+from pdsl.solvers.transient.march_state import MarchState
 from pdsl.solvers.transient.predictor import StagePredictor
 from pdsl.solvers.transient.radau_step import RadauStepSolver
 from pdsl.solvers.transient.retries import resolving_growth, with_ripples
@@ -52,9 +53,7 @@ _PATIENCE = 6  # steps held back by the iteration, before a sturdier linear solv
 _SOFT_START = 1.5  # a gradual onset lasts this power of the target, and errs by its own duration to the power 3/4
 _POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
 _KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
-_EULER_SHARE = 1e-3  # of a step: so short an Euler step moves only the algebraic unknowns
 _INSTANT = 1e-8  # of the span: the drift in so short a step, and the rounding of a rate from it, are both that small
-_SAVED = ("start", "last", "last_step", "first_step", "next_step", "near_a_pole", "at_break", "interrupted")
 
 
 class RadauIntegrator:
@@ -75,22 +74,16 @@ class RadauIntegrator:
         self.span = self.march.end - self.march.start
         self.safeguards = safeguards
         self.method = radau(level.stages)
-        self.clock = Clock(self.march.start, self.march.end)
         self.history = History(self.march.start, self.method.nodes)
         self.predictor = StagePredictor(self.method, previous.fields if previous else None)
         self.controller = StepSizeController(self.method.stages, self.span, wary=safeguards.gradual)
         self.growth = GrowthMonitor(level, safeguards) if level.plan.grid else None
         self.solver = system.linear_solver(level)
 
-        self.first_step = _FIRST_STEP * self.span  # after a break
-        if safeguards.sensitivity:  # so that no two passes take the same steps where the tolerance does not bind
-            self.first_step *= 1 - np.log(level.target) % 1 / 2
-        self.step = self.last_step = self.next_step = self.first_step
-        self.last: Floats | None = None  # the last step's values, unless a break lies between
         self.held_back = 0  # attempts in a row that the iteration has limited
-        self.near_a_pole = False
-        self.interrupted = 0.0  # the step that a kink cut short, to go on with beyond it
-        self.at_break: list[Floats] = []  # the state at the last break, if conditions come in gradually
+        self.step = _FIRST_STEP * self.span  # of the present attempt
+        if safeguards.sensitivity:  # so that no two passes take the same steps where the tolerance does not bind
+            self.step *= 1 - np.log(level.target) % 1 / 2
 
         saved = level.memo.saved
         system = level.admit(system.restored(saved["mesh"]) if saved else resolving_growth(system, safeguards))
@@ -99,7 +92,7 @@ class RadauIntegrator:
         else:
             start = initial_state(system)
         self.system = system
-        self.start = start  # the state at the clock's time, and its lower derivatives
+        self.now = MarchState(Clock(self.march.start, self.march.end), start, self.step, self.step, self.step)
         self.stepper = RadauStepSolver(system, self.method, self.solver)
         self.control = ErrorControl(level, self.method, system, start[0], safeguards)
         self.monitor = BreakdownMonitor(level, self.control.sizes)
@@ -111,22 +104,23 @@ class RadauIntegrator:
 
         Steps also end at the `forced_stops`, which are times that the caller asks for.
         """
+        now = self.now
         direction = 1 if self.span > 0 else -1
         stops = with_stops(self._feature_times(), forced_stops)[::direction].tolist()
         inner_breaks = breaks(self.level.plan.statement)[self.march.coordinate][::direction]
         for since, until in pairwise([self.march.start, *inner_breaks, self.march.end]):
-            if (until - self.clock.time) * direction <= 0:  # it was done before the solve was saved
+            if (until - now.clock.time) * direction <= 0:  # it was done before the solve was saved
                 continue
-            if (self.clock.since, self.clock.until) != (since, until):
-                self.clock = Clock(since, until, self.clock.time - since)
-            if not self.clock.elapsed:
+            if (now.clock.since, now.clock.until) != (since, until):
+                now.clock = Clock(since, until, now.clock.time - since)
+            if not now.clock.elapsed:
                 self._make_consistent()
-                self.last = None
-                self.next_step = self.first_step * (2 if len(self.history) else 1)
-            while self.clock.remaining(until) * direction > 0:
-                while self.clock.remaining(stops[0]) * direction <= 0:
+                now.last = None
+                now.next_step = now.first_step * (2 if len(self.history) else 1)
+            while now.clock.remaining(until) * direction > 0:
+                while now.clock.remaining(stops[0]) * direction <= 0:
                     stops.pop(0)
-                self.next_step = self._attempt(self.next_step, stops[0])
+                now.next_step = self._attempt(now.next_step, stops[0])
                 self._keep()
 
     def _feature_times(self) -> Floats:
@@ -140,17 +134,18 @@ class RadauIntegrator:
 
     def _attempt(self, step: float, stop: float) -> float:
         """Tries one step, which it accepts if it can, and returns the size of the next attempt."""
+        now = self.now
         step = self._begin(step, stop)
         stages = self._solve_stages(step)
         if stages is None:
             self._count_held_back(True)
             return step * FAILED_ITERATION_CUT
-        self.predictor.attempted(self.clock, step, stages.increments)
+        self.predictor.attempted(now.clock, step, stages.increments)
 
-        nodes = self.stepper.nodes(self.clock, self.start, stages.increments, step)
-        if (share := self._share_before_an_event(nodes, step)) < 1:
+        nodes = self.stepper.nodes(now.clock, now.start, stages.increments, step)
+        if (share := self._share_before_a_switch(nodes, step)) < 1:
             return step * share
-        unresolved = self.stepper.unresolved(self.clock, nodes, step)
+        unresolved = self.stepper.unresolved(now.clock, nodes, step)
         if self.march.coordinate in unresolved:
             self.control.near_a_peak = not self.level.plan.grid
             return step * UNRESOLVED_CUT
@@ -158,7 +153,7 @@ class RadauIntegrator:
         values = self._values(stages.increments)
         error = self._error(nodes, values, stages.increments)
         if not error <= 1:
-            return self.controller.after_rejection(step, error, follows_a_break=self.last is None)
+            return self.controller.after_rejection(step, error, follows_a_break=now.last is None)
         finer, excess = self._finer_mesh(values, unresolved)
         if finer and excess > _TOLERABLE:
             self._move_to(finer)
@@ -166,13 +161,13 @@ class RadauIntegrator:
         if not self._resolves_growth(nodes, values):
             return step
 
-        change = self.controller.predicted_change(step, error, None if self.last is None else self.last_step)
+        change = self.controller.predicted_change(step, error, None if now.last is None else now.last_step)
         self._accept(stop, stages.increments, values)
         if finer:
             self._move_to(finer)
-        if self.interrupted:
-            step = self.interrupted
-            self.interrupted = 0.0
+        if now.interrupted:
+            step = now.interrupted
+            now.interrupted = 0.0
             return step
         following = self.controller.next_step(step, change, stages)
         self._count_held_back(self.controller.is_held_back)
@@ -183,47 +178,50 @@ class RadauIntegrator:
 
         Raises Breakdown if the march cannot go on.
         """
+        now = self.now
         if self.growth:
             step = min(step, np.copysign(self.growth.longest_step, step), key=abs)
-        self.step = float(toward_stop(step, self.clock.remaining(stop), is_exact=bool(self.interrupted)))
-        self.level.task.tick(f"{self.march.coordinate} = {self.clock.time:.4g}, {self.system.size:,} unknowns")
-        self.monitor.check(self.system, self.clock, self.step, self.start[0], self.last, self.last_step)
+        self.step = float(toward_stop(step, now.clock.remaining(stop), is_exact=bool(now.interrupted)))
+        self.level.task.tick(f"{self.march.coordinate} = {now.clock.time:.4g}, {self.system.size:,} unknowns")
+        self.monitor.check(self.system, now.clock, self.step, now.start[0], now.last, now.last_step)
         if self.safeguards.gradual:
             self._start_softly()
         return self.step
 
     def _start_softly(self) -> None:
         """Has the stepper bring in gradually the conditions that the state at the last break does not meet."""
-        if not self.clock.elapsed:
-            self.at_break = self.start
-        if not (self.clock.elapsed and self.stepper.soft_start):
-            duration = self.level.target**_SOFT_START * (self.clock.until - self.clock.since)
-            self.stepper.soften(self.clock, self.at_break, duration)
+        now = self.now
+        if not now.clock.elapsed:
+            now.at_break = now.start
+        if not (now.clock.elapsed and self.stepper.soft_start):
+            duration = self.level.target**_SOFT_START * (now.clock.until - now.clock.since)
+            self.stepper.soften(now.clock, now.at_break, duration)
 
     def _allowed(self, increments: Floats | None = None) -> Floats:
         """The error to allow in each field during this attempt."""
-        return self.control.in_a_step(self.system, self.start[0], self.step, increments)
+        return self.control.in_a_step(self.system, self.now.start[0], self.step, increments)
 
     def _solve_stages(self, step: float) -> Stages | None:
         """The step's stages, or None if the iteration fails.
 
         Where errors grow, it iterates on to their stricter tolerance, as far as rounding lets it.
         """
+        now = self.now
         aim = _ITERATION_AIM * max(step / self.span, _LEAST_ITERATION_SHARE)
-        guess = self._guess(step)
-        stages = self.stepper.take(self.clock, self.start, step, guess, self._allowed, aim, self.near_a_pole)
+        guess = self.predictor.guess(self.stepper, now, step, self._allowed, bool(self.held_back))
+        stages = self.stepper.take(now.clock, now.start, step, guess, self._allowed, aim, now.near_a_pole)
         if stages is None or (self.stepper.constant and not self.level.plan.grid):
             return stages
-        states = self.start[0] + stages.increments
+        states = now.start[0] + stages.increments
         usual = self._allowed(stages.increments)
-        strict = self.control.amplified(self.system, states, self.clock.time, step, usual)
+        strict = self.control.amplified(self.system, states, now.clock.time, step, usual)
         gain = self._unseen_gain()
         if gain > 1:
             strict = np.minimum(strict, usual / gain + _ITERATED * self.system.norms(states))
         if (strict >= usual).all():
             return stages
         polished = self.stepper.take(
-            self.clock, self.start, step, stages.increments, lambda _: strict, 1.0, polishing=True
+            now.clock, now.start, step, stages.increments, lambda _: strict, 1.0, polishing=True
         )
         if polished:
             return replace(stages, increments=polished.increments)
@@ -241,37 +239,17 @@ class RadauIntegrator:
             return _MOST_GAIN
         return 1.0 if self.solver.is_exact else min(self.growth.gain, _MOST_GAIN)
 
-    def _guess(self, step: float) -> Floats:
-        """The increments from which the iteration starts."""
-        ramps = self.stepper.ramps
-        if ramps and ramps.on_a_ramp(Point([state[None] for state in self.start], np.array([self.clock.time]))):
-            # A bolder guess than to coast would fall off the ramp.
-            speeds = self.start[:2][-1] * self.system.spread(self.control.inertial * 1.0)
-            return np.outer(step * self.method.fractions, speeds)
-        still = np.zeros((self.method.stages, self.system.size))
-        if self.near_a_pole and not self.level.plan.grid:  # any other guess may lie beyond it
-            return still
-        predicted = None if ramps else self.predictor.increments(self.system, self.clock, step, self.start[0])
-        if predicted is not None:
-            return predicted
-        if self.last is not None:
-            weights = np.sqrt(self.system.shares) / self.system.spread(self._allowed())
-            return self.method.extrapolate(self.last, step / self.last_step, weights)
-        has_algebraic_fields = 0 in self.march.orders.values()
-        if self.system.linear or not (self.held_back or has_algebraic_fields):
-            return still
-        return still + self.stepper.settle(self.clock, self.start, _EULER_SHARE * step, self._allowed)
-
-    def _share_before_an_event(self, nodes: Point, step: float) -> float:
+    def _share_before_a_switch(self, nodes: Point, step: float) -> float:
         """How much of the step may be taken before it meets a pole, a ramp, a switch or a kink."""
+        now = self.now
         if (pole := self.stepper.pole(nodes)) < 1:
-            self.near_a_pole = True
+            now.near_a_pole = True
             least, approach = _POLE_APPROACH
             return max(approach * pole, least)
-        if (share := self.stepper.share(nodes, step, first=self.last is None)) < 1:
+        if (share := self.stepper.share(nodes, step, first=now.last is None)) < 1:
             return share
         if (share := self._share_before_a_kink(nodes, step)) < 1:
-            self.interrupted = self.interrupted or step
+            now.interrupted = now.interrupted or step
         return share
 
     def _share_before_a_kink(self, nodes: Point, step: float) -> float:
@@ -283,12 +261,12 @@ class RadauIntegrator:
         share = switches.until_a_kink(nodes) if self.safeguards.kinks else 1.0
         if share == 1 and not self.level.plan.ramps:  # the stepper itself finds the ends of a ramp
             share = switches.until_an_unseen_kink(nodes)
-        return share if abs(step) * share > _KINK_ROUNDING * self.clock.shortest_step else 1.0
+        return share if abs(step) * share > _KINK_ROUNDING * self.now.clock.shortest_step else 1.0
 
     def _values(self, increments: Floats) -> Floats:
         """The states at the start of the step and at its stages."""
-        values = self.start[0] + np.vstack([np.zeros(self.system.size), increments])
-        if self.last is None:
+        values = self.now.start[0] + np.vstack([np.zeros(self.system.size), increments])
+        if self.now.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
             values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
         return values
@@ -300,12 +278,12 @@ class RadauIntegrator:
         """
         system = self.system
         step = self.step
-        youth = self.clock.youth(step)
+        youth = self.now.clock.youth(step)
         self.control.observe(system, values, increments, step)
         return max(
             self.control.step_error(system, values, step, youth, self._slope_before()),
-            self.control.speed_error(system, self.start, increments, step, youth),
-            self.control.amplified_error(system, nodes, values, self.clock.time, step),
+            self.control.speed_error(system, self.now.start, increments, step, youth),
+            self.control.amplified_error(system, nodes, values, self.now.clock.time, step),
         )
 
     def _slope_before(self) -> Floats | None:
@@ -313,9 +291,10 @@ class RadauIntegrator:
 
         The error estimate compares this step's first rate with it, which shows a jump that lies before every stage.
         """
-        if self.last is None or not self.level.plan.has_state_jumps:
+        now = self.now
+        if now.last is None or not self.level.plan.has_state_jumps:
             return None
-        return self.method.derivative[-1] @ (self.last[1:] - self.last[0]) / self.last_step
+        return self.method.derivative[-1] @ (now.last[1:] - now.last[0]) / now.last_step
 
     def _finer_mesh(self, values: Floats, unresolved: Unresolved) -> tuple[Discretisation | None, float]:
         """The mesh that the step asks for, if another, and by what squared factor this one's error is too large.
@@ -325,7 +304,7 @@ class RadauIntegrator:
         indicators: Indicators = {}
         gradual = self.safeguards.gradual
         if self.level.adaptive and self.level.plan.grid:
-            allowed = self.control.in_a_cell(1.0 if gradual else self.clock.youth(self.step))
+            allowed = self.control.in_a_cell(1.0 if gradual else self.now.clock.youth(self.step))
             indicators = self.system.indicators(values[[len(values) // 2, -1]], allowed)
             if gradual:
                 indicators = with_ripples(indicators, self.system, values[-1:], self.control.sizes)
@@ -344,8 +323,8 @@ class RadauIntegrator:
         self.growth.examine(system, nodes, step, self.stepper.constant, self._allowed())
         if abs(step) > _GROWTH_LEEWAY * self.growth.longest_step or (gain_before == 1 and self._unseen_gain() > 1):
             return False
-        self.growth.accept(system, self.clock.time + step, step, values, self.control.scales)
-        self.monitor.check_growth(system, self.clock.time + step, step, values, self.stepper.reactions)
+        self.growth.accept(system, self.now.clock.time + step, step, values, self.control.scales)
+        self.monitor.check_growth(system, self.now.clock.time + step, step, values, self.stepper.reactions)
         return True
 
     def _count_held_back(self, is_held_back: bool) -> None:
@@ -356,49 +335,47 @@ class RadauIntegrator:
 
     def _accept(self, stop: float, increments: Floats, values: Floats) -> None:
         """Advances the state and the clock to the end of the step, and adds the step to the history."""
+        now = self.now
         step = self.step
-        self.start = [state[-1] for state in self.method.states(self.start, increments, step)[:-1]]
-        if self.last is None:
-            self.first_step = step
-        reached = step == self.clock.remaining(stop)
-        self.clock = self.clock.after(step, stop)
-        self.last = values
-        self.last_step = step
-        self.history.add(stop if reached else self.clock.time, self.system, values)
+        now.start = [state[-1] for state in self.method.states(now.start, increments, step)[:-1]]
+        if now.last is None:
+            now.first_step = step
+        reached = step == now.clock.remaining(stop)
+        now.clock = now.clock.after(step, stop)
+        now.last = values
+        now.last_step = step
+        self.history.add(stop if reached else now.clock.time, self.system, values)
         self.level.afford(self.system.size, len(self.history))
 
     def _move_to(self, system: Discretisation) -> None:
         """Goes on with another mesh, on which the initial state is evaluated afresh and a later one interpolated."""
+        now = self.now
         old = self.system
         self.level.admit(system, len(self.history))
-        self.predictor.move(system, old, self.clock)
-        if len(self.history) or self.clock.elapsed:
-            self.start = list(system.transfer(np.array(self.start), old))
-            self.last = None if self.last is None else system.transfer(self.last, old)
-            self.at_break = [system.transfer(state[None], old)[0] for state in self.at_break]
+        self.predictor.move(system, old, now.clock)
+        if len(self.history) or now.clock.elapsed:
+            now.move(system, old)
             self.history.move(system, old)
         else:
-            self.start = initial_state(system)
+            now.start = initial_state(system)
         self.system = system
         self.stepper = RadauStepSolver(system, self.method, self.solver)
         self._make_consistent()
 
     def _make_consistent(self) -> None:
         """Else a state from another mesh, or from before a break, gives a pressure that grows as the step shrinks."""
-        if self.system.has_pressure and len(self.start) == 1:
+        now = self.now
+        if self.system.has_pressure and len(now.start) == 1:
             instant = _INSTANT * self.span
             with suppress(np.linalg.LinAlgError):
-                self.start = [self.stepper.consistent(self.clock, self.start, instant, self._allowed())]
+                now.start = [self.stepper.consistent(now.clock, now.start, instant, self._allowed())]
 
     def _keep(self) -> None:
         """Offers the march so far to a checkpoint. What is costly to gather waits until one is written.
 
-        The key `instability` holds the growth monitor's state, and `clock` the last break, the next break, and the
-        time since the last.
+        The key `instability` holds the growth monitor's state.
         """
-        state = {key: getattr(self, key) for key in _SAVED}
-        state |= self.control.saved() | self.monitor.saved()
-        state["clock"] = (self.clock.since, self.clock.until, self.clock.elapsed)
+        state = self.now.saved() | self.control.saved() | self.monitor.saved()
         state["instability"] = self.growth.saved() if self.growth else {}
         system = self.system
         history = self.history.snapshot()
@@ -408,12 +385,10 @@ class RadauIntegrator:
         )
 
     def _restore(self, saved: Work) -> None:
-        """Takes up a saved march. A file of format 1 may lack some keys, which keep their starting values."""
-        for key in saved.keys() & _SAVED:
-            setattr(self, key, saved[key])
-        self.clock = Clock(*saved["clock"]) if "clock" in saved else Clock(saved["time"], self.march.end)
+        """Takes up a saved march."""
+        self.now.restore(saved, self.march.end)
         self.control.restore(saved)
         self.history.restore(saved["history"], self.system)
-        self.monitor.restore(saved, self.clock.time)
+        self.monitor.restore(saved, self.now.clock.time)
         if self.growth:
             self.growth.restore(saved.get("instability", {}))

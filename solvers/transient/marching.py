@@ -48,7 +48,7 @@ def solve_marching(
             system = repeat.system
             safeguards = repeat.safeguards
         except Breakdown as breakdown:
-            more = retries.after(breakdown, integrator.growth, integrator.clock) if integrator.growth else None
+            more = retries.after(breakdown, integrator.growth, integrator.now.clock) if integrator.growth else None
             if more is None:
                 raise
             safeguards = more

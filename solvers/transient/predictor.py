@@ -9,13 +9,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pdsl.compiler.point import Point
 from pdsl.fields.base import Field, Floats
 from pdsl.numerics.polynomials import basis
 from pdsl.numerics.radau import Radau
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.transient.clock import Clock
+from pdsl.solvers.transient.march_state import MarchState
+from pdsl.solvers.transient.radau_step import Allowed, RadauStepSolver
 
 _ASTRAY = 0.05  # of a step's increments: the passes have parted if they start it further apart
+_EULER_SHARE = 1e-3  # of a step: so short an Euler step moves only the algebraic unknowns
 _PAST_THE_START = 1e-9  # of a step, since the earlier pass may jump at its start
 
 
@@ -46,8 +50,35 @@ class StagePredictor:
         if attempt and attempt.clock == clock:
             self._attempt = attempt._replace(increments=system.transfer(attempt.increments, source))
 
-    def increments(self, system: Discretisation, clock: Clock, step: float, state: Floats) -> Floats | None:
-        """A guess at the increments of a step from this state, or None if it has no good one."""
+    def guess(self, stepper: RadauStepSolver, now: MarchState, step: float, allowed: Allowed, is_hard: bool) -> Floats:
+        """The increments from which the iteration starts. `is_hard` says that it has limited the last attempt.
+
+        A ramp is a steep linear stand-in for a jump that the solution sets off.
+        """
+        system = stepper.system
+        assert system.plan.march
+        orders = system.plan.march.orders
+        ramps = stepper.ramps
+        if ramps and ramps.on_a_ramp(Point([state[None] for state in now.start], np.array([now.clock.time]))):
+            # A bolder guess than to coast would fall off the ramp.
+            speeds = now.start[:2][-1] * (system.spread(orders) > 1)
+            return np.outer(step * self._method.fractions, speeds)
+        still = np.zeros((self._method.stages, system.size))
+        if now.near_a_pole and not system.plan.grid:  # any other guess may lie beyond it
+            return still
+        predicted = None if ramps else self._from_earlier(system, now.clock, step, now.start[0])
+        if predicted is not None:
+            return predicted
+        if now.last is not None:
+            weights = np.sqrt(system.shares) / system.spread(allowed(still))
+            return self._method.extrapolate(now.last, step / now.last_step, weights)
+        has_algebraic_fields = 0 in orders.values()
+        if system.linear or not (is_hard or has_algebraic_fields):
+            return still
+        return still + stepper.settle(now.clock, now.start, _EULER_SHARE * step, allowed)
+
+    def _from_earlier(self, system: Discretisation, clock: Clock, step: float, state: Floats) -> Floats | None:
+        """The increments of a step from this state by an earlier attempt or pass, or None if neither is near."""
         if system.linear:  # its iteration needs no guess
             return None
         if self._attempt and self._attempt.clock == clock and (share := step / self._attempt.step) <= 1:

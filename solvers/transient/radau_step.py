@@ -25,10 +25,10 @@ from pdsl.numerics.radau import Radau, Stages, solve_stages
 from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.transient.clock import Clock
-from pdsl.solvers.transient.events import Ramps, SwitchLocator
 from pdsl.solvers.transient.pole_crossings import PoleCrossings
 from pdsl.solvers.transient.removable_singularities import residual_with_limits
 from pdsl.solvers.transient.soft_start import SoftStart
+from pdsl.solvers.transient.switches import Ramps, SwitchLocator
 
 _EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again

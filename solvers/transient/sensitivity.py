@@ -25,7 +25,7 @@ from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
-from pdsl.solvers.transient.events import Ramps
+from pdsl.solvers.transient.switches import Ramps
 
 ROUNDING = 4e-15  # of a value, after a step's arithmetic
 _LARGEST = 1e140  # a gain is cut off here, so that its square is finite

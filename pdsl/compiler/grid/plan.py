@@ -20,8 +20,8 @@ from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.projection import project_jumps
 from pdsl.compiler.march import March, find_march, reduce_index
-from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, match, orders_along
-from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan, placed
+from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, orders_along
+from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan, grid_of, paired_equations, placed
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import (
     Integral,
@@ -110,7 +110,7 @@ def _plan(statement: Statement) -> GridPlan:
     """The plan of a statement that needs no more rewriting. Conditions that give no row are kept, to be checked."""
     march = find_march(statement)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
-    grid = tuple(name for name in statement.coordinates if not march or name != march.coordinate)
+    grid = grid_of(statement, march)
     if len(grid) > _MOST_AXES or len(statement.space) > _MOST_SPACE_AXES:
         raise Unsupported(f"a grid in {len(grid)} dimensions is too large")
     _check_integrals(statement)
@@ -121,18 +121,10 @@ def _plan(statement: Statement) -> GridPlan:
     distinct, repeated = _split_repeats(conditions)
     ends, left = close_axes(statement, distinct, orders, march)
     fields = {}
-    for name, found in match(statement, grid, grid).items():
-        own = tuple(c for c in grid if c in statement.fields[name])
-        along = {c: orders[c][name] for c in own}
+    for name, field in paired_equations(statement, grid, orders).items():
+        along = {c: orders[c][name] for c in field.coordinates}
         continuous = {c: continuous_quantities(statement, o.equation, name, c, o.order) for c, o in along.items()}
-        fields[name] = FieldPlan(
-            coordinates=own,
-            residual=found.equation.residual,
-            relation=found.equation,
-            orders={c: o.order for c, o in along.items()},
-            continuous=continuous,
-            ends={c: ends.get((name, c), []) for c in own},
-        )
+        fields[name] = FieldPlan(**vars(field), continuous=continuous, ends={c: ends.get((name, c), []) for c in along})
     multipliers, surplus = _add_multipliers(statement, march, fields, left)
     if march:
         for start in march.initial:

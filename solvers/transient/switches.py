@@ -1,6 +1,6 @@
-"""Event location: keeps steps from striding across the switches that one value of the solution sets off.
+"""Keeps steps from striding across the switches that one value of the solution sets off.
 
-Events are found on each step's interpolating polynomial, as in Shampine, Gladwell and Brankin, ACM Trans. Math. Softw.
+They are located on each step's interpolating polynomial, as in Shampine, Gladwell and Brankin, ACM Trans. Math. Softw.
 17 (1991), so that a level which crosses and returns within one step is seen too.
 
 A switch is a jump or a kink in the equations, and its level is the expression whose sign selects the branch. A ramp is
