@@ -24,7 +24,7 @@ from tutorials.common import best_attempt, print_table
 
 ROOT = Path(__file__).parents[1]
 CORES = 2  # of the CPU that the GPU is compared with
-TESTS = ["tests/batches", "tests/identifiers", "tests/neural"]
+TESTS = ["tests/test_devices.py", "tests/batches", "tests/identifiers", "tests/neural"]
 TEST_SECONDS = 120
 TOTAL_SECONDS = 460  # for the tests and all jobs
 JOB_SECONDS = 150

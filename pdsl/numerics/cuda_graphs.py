@@ -37,13 +37,14 @@ class _Graphed:
         self._device = device
         self._warm_ups = warm_ups
         self._waits = False
+        self._calls = 0
         self._graph: Any = None
         self._inputs: list[Tensor] = []
         self._outputs: Sequence[Tensor] = ()
 
     def __call__(self, *inputs: Tensor) -> Sequence[Tensor]:
-        if self._warm_ups:
-            self._warm_ups -= 1
+        self._calls += 1
+        if self._calls <= self._warm_ups + self._waits:  # a first call may wait only to upload its constants
             return self._watched(inputs)
         if self._waits:
             return self._function(*inputs)
