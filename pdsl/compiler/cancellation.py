@@ -14,6 +14,7 @@ from functools import lru_cache
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
@@ -22,6 +23,7 @@ from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.compiler.scales import field_scales, with_typical_geometry
 from pdsl.fields.base import Field, Floats
+from pdsl.fields.mesh import MeshField
 from pdsl.kernel.evaluator import Kernel
 from pdsl.kernel.multiprecision import precise_values, unrecovered_sums
 from pdsl.kernel.running_error import may_cancel, rounded
@@ -37,6 +39,7 @@ _NODES = 16  # at least, where neither the data nor the solution asks for more
 _SCATTERED_NODES = 256  # on a shape whose data have no features, where a Gauss rule would need many more
 _OWN_CELLS = 64  # of the solution's, in several coordinates together. Along a single coordinate all of them serve.
 _BATCH = 20_000  # nodes whose bounds are held at once
+_LOCATED_NODES = 1000  # at most, since finding a node in curved elements takes a tenth of a millisecond
 _PRECISE_NODES = 16  # evaluated in many digits, at a millisecond each
 
 
@@ -73,6 +76,11 @@ def _may_lose_digits(residual: Expr) -> bool:
     return len(terms) - len(linear) > 1 or any(map(may_cancel, terms))
 
 
+def _drawn(odds: Floats, count: int) -> NDArray[np.intp]:
+    """So many indices, each as often as its odds say, by systematic sampling."""
+    return np.searchsorted(np.cumsum(odds), (np.arange(count) + 0.5) / count * odds.sum())
+
+
 def _longest_variation(statement: Statement, name: str) -> float:
     """The longest distance over which an error may vary. In an insulated rod that is its length, along any axis."""
     if statement.system == "cartesian" and name in statement.space:
@@ -104,12 +112,31 @@ class _RoundingOfRelation:
         points, weights = self._quadrature()
         if not len(points):
             return 0.0
-        batches = [self._bounds(batch) for batch in np.array_split(points, 1 + len(points) // _BATCH)]
-        bounds, responses = np.concatenate(batches, axis=1) * weights
+        if len(points) > _LOCATED_NODES and any(isinstance(f, MeshField) for f in (self._fields or {}).values()):
+            points, weights = self._thinned(points, weights)
+        bounds, responses = self._weighted_bounds(points, weights)
         if np.nansum(bounds) <= enough * responses.sum():
             return 0.0
         error = self._integrated_error(points, weights, np.nan_to_num(bounds, posinf=np.inf))
         return float(np.divide(error, responses.sum())) if error else 0.0
+
+    def _weighted_bounds(self, points: Floats, weights: Floats) -> Floats:
+        """What `_bounds` returns, times the weights."""
+        batches = [self._bounds(batch) for batch in np.array_split(points, 1 + len(points) // _BATCH)]
+        return np.asarray(np.concatenate(batches, axis=1) * weights)
+
+    def _thinned(self, points: Floats, weights: Floats) -> tuple[Floats, Floats]:
+        """Fewer nodes for the same integrals, by importance sampling.
+
+        They are drawn by equal parts for their measure, their rounding and their response, with fields of the likely
+        size. Those whose rounding has no bound get a part as well.
+        """
+        before_a_solve = _RoundingOfRelation(self._statement, self._relation, None, {})
+        bounds, responses = before_a_solve._weighted_bounds(points, weights)
+        parts = [weights, np.nan_to_num(bounds, posinf=0.0), responses, np.isinf(bounds) * 1.0]
+        odds = np.sum([part / part.sum() for part in parts if part.any()], axis=0)
+        drawn = _drawn(odds, _LOCATED_NODES)
+        return points[drawn], weights[drawn] * odds.sum() / odds[drawn] / _LOCATED_NODES
 
     def _quadrature(self) -> tuple[Floats, Floats]:
         """Weighted nodes of the relation's place, which follow the data's features and the solution's cells."""
@@ -154,8 +181,7 @@ class _RoundingOfRelation:
         error = 0.0
         for odds in (np.where(is_unbounded, 0.0, bounds), is_unbounded * 1.0):
             if odds.any():
-                marks = (np.arange(_PRECISE_NODES) + 0.5) / _PRECISE_NODES * odds.sum()
-                drawn = np.searchsorted(np.cumsum(odds), marks)
+                drawn = _drawn(odds, _PRECISE_NODES)
                 error += odds.sum() * np.mean(self._true_errors(points[drawn]) * weights[drawn] / odds[drawn])
         return error
 
