@@ -70,6 +70,7 @@ class Discretisation(ABC):
     stages = (6, 8)  # of the Radau steps in the first pass and in later ones. They must be even.
     has_pressure = False  # whether a constraint binds fields that have rates, so that the equations are of index two
     has_nonlocal = False  # whether integrals couple unknowns beyond what a linearisation's `matrices` show
+    has_costly_steps = False  # whether the factorisations of a step outweigh all else, so that a march should save them
 
     # What every discretisation must offer
 
