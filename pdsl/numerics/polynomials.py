@@ -6,7 +6,6 @@ Methods: Fundamentals in Single Domains (Springer, 2006).
 
 from collections.abc import Iterable
 from functools import cache
-from itertools import pairwise
 
 import numpy as np
 from numpy.polynomial import legendre
@@ -27,8 +26,10 @@ def gauss(count: int) -> tuple[Floats, Floats]:
 
 def subdivided(edges: Floats, counts: Iterable[float]) -> Floats:
     """The edges with each interval cut into its count of equal parts."""
-    parts = [np.linspace(low, high, int(count), endpoint=False) for (low, high), count in zip(pairwise(edges), counts)]
-    return np.concatenate([*parts, edges[-1:]])
+    parts = np.fromiter(counts, float, len(edges) - 1).astype(int)
+    interval = np.repeat(np.arange(len(parts)), parts)
+    within = np.arange(len(interval)) - (np.cumsum(parts) - parts)[interval]
+    return np.append(within * (np.diff(edges)[interval] / parts[interval]) + edges[interval], edges[-1:])
 
 
 def composite_gauss(edges: Floats, count: int) -> tuple[Floats, Floats]:

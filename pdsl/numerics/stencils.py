@@ -19,6 +19,7 @@ Array = Any
 _DENSE_ENTRIES = 60_000  # up to here a dense product beats a sparse one
 _DENSE_PERIOD = 128  # and up to here it beats a pair of FFTs
 _SPARSE_COST = 8  # of an entry in a sparse product, against one in a dense product
+_LONG_AXIS = 5000  # entries, from which a product for each slab costs less than to transpose the array
 
 
 def along(matrix: Array, array: Array, axis: int) -> Array:
@@ -87,6 +88,11 @@ class Stencil:
             return along(self._tensor(self.dense, array), array, axis)
         if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * _SPARSE_COST > self.size:
             return along(self.dense, array, axis)
+        axis %= array.ndim
+        if self.size > _LONG_AXIS and axis and array.size:
+            slabs = array.reshape(-1, self.size, prod(array.shape[axis + 1 :]))
+            products = np.array([self._sparse @ slab for slab in slabs])
+            return products.reshape(*array.shape[:axis], self.rows, *array.shape[axis + 1 :])
         moved = array.swapaxes(0, axis)
         return (self._sparse @ moved.reshape(self.size, -1)).reshape(-1, *moved.shape[1:]).swapaxes(0, axis)
 

@@ -100,8 +100,12 @@ class ErrorControl:
 
     def observe(self, system: Discretisation, values: Floats, increments: Floats, step: float) -> None:
         """Takes note of how far and how fast an attempt at a step has moved."""
-        self._reach = np.maximum(self._reach, system.norms(values - system.uniform(self._centres)))
+        self.observe_reach(system, values)
         self._speeds = np.maximum(self._speeds, system.norms(increments) / abs(step))
+
+    def observe_reach(self, system: Discretisation, states: Floats) -> None:
+        """Takes note of how far these states are from the start."""
+        self._reach = np.maximum(self._reach, system.norms(states - system.uniform(self._centres)))
 
     def in_a_cell(self, youth: float) -> Floats:
         """The error that the mesh may leave in each field. A pressure, as the square of a speed, grows late."""

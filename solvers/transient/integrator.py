@@ -34,6 +34,7 @@ from pdsl.solvers.transient.error_control import ErrorControl
 from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
 from pdsl.solvers.transient.initial_mesh import initial_state, resolving_start
+from pdsl.solvers.transient.long_records import LongRecord
 from pdsl.solvers.transient.march_state import MarchState
 from pdsl.solvers.transient.predictor import StagePredictor
 from pdsl.solvers.transient.radau_step import RadauStepSolver
@@ -108,12 +109,16 @@ class RadauIntegrator:
         direction = 1 if self.span > 0 else -1
         stops = with_stops(self._feature_times(), forced_stops)[::direction].tolist()
         inner_breaks = breaks(self.level.plan.statement)[self.march.coordinate][::direction]
-        for since, until in pairwise([self.march.start, *inner_breaks, self.march.end]):
+        all_breaks = [self.march.start, *inner_breaks, self.march.end]
+        record = LongRecord(self.level, np.array(all_breaks), np.array(stops))
+        for since, until in pairwise(all_breaks):
             if (until - now.clock.time) * direction <= 0:  # it was done before the solve was saved
                 continue
             if (now.clock.since, now.clock.until) != (since, until):
                 now.clock = Clock(since, until, now.clock.time - since)
             if not now.clock.elapsed:
+                if self._takes_a_block(record):
+                    continue
                 self._make_consistent()
                 now.last = None
                 now.next_step = now.first_step * (2 if len(self.history) else 1)
@@ -122,6 +127,28 @@ class RadauIntegrator:
                     stops.pop(0)
                 now.next_step = self._attempt(now.next_step, stops[0])
                 self._keep()
+
+    def _takes_a_block(self, record: LongRecord) -> bool:
+        """Goes through many intervals of a long record at once, if the first has shown that nothing grows."""
+        if not (record.is_usable and len(self.history)):
+            return False
+        if self.safeguards.gradual or (self.growth and self.growth.gain > 1):
+            return False
+        now = self.now
+        time = now.clock.time
+        while block := record.block(self.system, self.control, time, now.start[0]):
+            if not block.finer:
+                break
+            self._move_to(block.finer)
+        else:
+            return False
+        for end, values in zip(block.edges[1:].tolist(), block.values):
+            self.history.add(end, self.system, values)
+        self.level.afford(self.system.size, len(self.history))
+        now.start = [block.values[-1, -1]]
+        now.clock = Clock(time, end, end - time)
+        self._keep()
+        return True
 
     def _feature_times(self) -> Floats:
         """Times between which the data vary little, so that no step can stride over a pulse."""
