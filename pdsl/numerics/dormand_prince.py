@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.numerics.arrays import like, on_host, zeros
+from pdsl.numerics.arrays import join, like, on_host, zeros
 from pdsl.numerics.polynomials import Floats
 
 Array = Any
@@ -56,6 +56,8 @@ _DEFECT = 5.0  # times the allowed error: a defect is of one order less than the
 _DEFECT_SLACK = 100.0  # times the change that sets that error, since the dense output is less exact than the step
 _MISSED = 400.0  # the excess that cuts a step to 0.4
 _COMPLEX_STEP = 1e-30  # gives the slope of a polynomial exactly
+
+_HELD_VALUES = 2**24  # of the output, 128 MB, which a device gathers before the host waits for a copy
 
 # When explicit steps are given up.
 _GRACE = 500  # steps, before the pace is judged
@@ -180,16 +182,18 @@ def integrate(flow: Flow, state: Array, times: Floats, result: Floats, kept: Seq
             flow.taken(good, float(now[moving].min()))
         if together and good.all():
             output.add_all(stepper.flat, _tableau()[3], elapsed[0], steps[0])
-            stepper.accept(slice(None))
+            stepper.accept()
             elapsed = elapsed + steps
         elif not together and good.any():
             output.add_each(stepper.dense_output(), elapsed, steps, good)
-            stepper.accept(like(good, state))
+            stepper.accept(good)
             elapsed = elapsed + steps * good
 
         steps = steps * np.fmin(np.fmax(_SAFETY * excess ** (-1 / _ORDER), _MOST_SHRINKING), _MOST_GROWTH)
         moving &= elapsed < span * (1 - _REACHED)
         failed = moving & (steps < _SHORTEST * span)
+        if failed.any() or not moving.any():
+            output.flush()
         if failed.any():
             result[failed] = np.nan
             moving = moving & ~failed
@@ -224,6 +228,28 @@ class _Dop853Step:
             (stages[stage, : stage + 1], self.flat[: stage + 1], list(self._work[stage + 1]))
             for stage in range(_ALL_STAGES)
         ]
+        self._take_stages: Callable[..., Sequence[Array]] = self._stages
+        if not isinstance(state, np.ndarray):
+            from pdsl.numerics.cuda_graphs import graphed
+
+            self._take_stages = graphed(self._stages, state.device)
+
+    def _stages(self, lengths: Array, clocks: Array) -> list[Array]:
+        """Computes the stages, and returns all that the host needs of the first copies as one (6, variables, runs).
+
+        That is the step's end, its two error estimates, and the first, middle and last stages.
+        """
+        inner = self._inner
+        inner_flat = inner.reshape(-1)
+        for stage, (weights, rows, targets) in enumerate(self._views):
+            self._product(weights, rows, out=inner_flat)
+            if stage == _STAGES:
+                self._end[...] = inner
+            for rate, target in zip(self._flow.rates(clocks[stage], self._variables), targets):
+                self._multiply(rate, lengths, out=target)
+        misses = (self._errors @ self.flat).reshape(2, *inner.shape)
+        samples = self._work[1 : _STAGES + 2 : _STAGES // 2]
+        return [join([self._end[None, :, 0], misses[:, :, 0], samples[:, :, 0]], 0)]
 
     def attempt(self, now: Floats, steps: Floats) -> Floats:
         """Tries a step of length `steps` from time `now` in each run. Returns each run's error over what is allowed.
@@ -232,19 +258,12 @@ class _Dop853Step:
         """
         flow = self._flow
         inner = self._inner
-        inner_flat = inner.reshape(-1)
         lengths = like(steps[None], inner)
         clocks = like(now + self._fractions[:, None] * steps if flow.timed else self._fractions, inner)
-        for stage, (weights, rows, targets) in enumerate(self._views):
-            self._product(weights, rows, out=inner_flat)
-            if stage == _STAGES:
-                self._end[...] = inner
-            for rate, target in zip(flow.rates(clocks[stage], self._variables), targets):
-                self._multiply(rate, lengths, out=target)
-        reached = on_host(self._end[:, 0])
-        misses = on_host((self._errors @ self.flat).reshape(2, *inner.shape)[:, :, 0])
-        first_middle_and_last = self._work[1 : _STAGES + 2 : _STAGES // 2, :, 0]
-        changes = np.abs(on_host(first_middle_and_last)).max(0)
+        summary = on_host(self._take_stages(lengths, clocks)[0])
+        self._reached = reached = summary[0]
+        misses = summary[1:3]
+        changes = np.abs(summary[3:]).max(0)
         changes[:, steps < _FINE * self._span] = np.inf
         fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(inner)
         excess = fifth / np.sqrt(fifth + _THIRD_ORDER_WEIGHT * third + np.finfo(float).tiny)
@@ -270,13 +289,15 @@ class _Dop853Step:
         """The terms of each run's interpolant over the attempt, as (terms, variables, copies, runs)."""
         return on_host(self._interpolant @ self.flat).reshape(_ORDER, *self._inner.shape)
 
-    def accept(self, runs: Any) -> None:
-        """Moves these runs to the end of the attempt.
-
-        `runs` is a mask or a slice.
-        """
-        self._work[0][..., runs] = self._end[..., runs]
-        self._flow.reach(on_host(self._work[0, :, 0]))
+    def accept(self, runs: np.ndarray | None = None) -> None:
+        """Moves the runs of this mask, or all of them, to the end of the attempt."""
+        if runs is None:
+            self._work[0] = self._end
+            self._flow.reach(self._reached)
+        else:
+            moved = like(np.flatnonzero(runs), self._end)
+            self._work[0][..., moved] = self._end[..., moved]
+            self._flow.reach(np.where(runs, self._reached, self._flow.bounds[0]))
 
 
 class _Output:
@@ -291,6 +312,8 @@ class _Output:
         # An output time counts as passed slightly early, so that rounding cannot lose the last one.
         self.reach = times - 2 * _REACHED * times[-1]
         result[:, 0] = np.moveaxis(state[self.kept], -1, 0)
+        self._held: list[Array] = []  # consecutive frames that are still on the device, as (frames, all values)
+        self._written = 1  # frames before those
 
     def add_all(self, flat: Array, interpolant: Floats, start: float, step: float) -> None:
         """Records the output times within a step that all runs have taken together.
@@ -299,8 +322,21 @@ class _Output:
         """
         first, last = np.searchsorted(self.reach, [start, start + step], "right")
         if last > first:
-            values = on_host(like(_polynomials((self.times[first:last] - start) / step) @ interpolant, flat) @ flat)
-            self.result[:, first:last] = values.reshape(-1, *self.shape)[:, self.kept].transpose(3, 0, 1, 2)
+            if not self._held:
+                self._written = int(first)
+            self._held.append(like(_polynomials((self.times[first:last] - start) / step) @ interpolant, flat) @ flat)
+            if isinstance(flat, np.ndarray) or (last - self._written) * flat.shape[1] > _HELD_VALUES:
+                self.flush()
+
+    def flush(self) -> None:
+        """Writes the frames that `add_all` has held back."""
+        if self._held:
+            frames = self._held[0] if len(self._held) == 1 else join(self._held, 0)
+            by_run = frames.reshape(-1, *self.shape)[:, self.kept].swapaxes(0, 3).swapaxes(1, 3).swapaxes(2, 3)
+            if not isinstance(by_run, np.ndarray):
+                by_run = by_run.contiguous()  # the device transposes far more quickly
+            self.result[:, self._written : self._written + len(frames)] = on_host(by_run)
+            self._held = []
 
     def add_each(self, terms: Floats, starts: Floats, steps: Floats, good: np.ndarray) -> None:
         """Records the output times within each run's own step, for the runs whose step is `good`.

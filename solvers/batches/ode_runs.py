@@ -31,6 +31,7 @@ from pdsl.solvers.discretisation.interface import Discretisation
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
 _LONG = 300  # frames, from which on Adams steps are tried first: their start by Runge-Kutta then costs little
+_FEWEST_ON_A_DEVICE = 64  # runs: with fewer, a step on the host costs less than the wait for a device
 _GROWTH_FRAMES = 4  # at which growth is sampled, each with an eigenvalue problem for every run
 _REST_FRAMES = 100  # at which a run is looked at for a rest, which needs no eigenvalues
 _LOST = 1e-12  # a distance from rest, as a share of the value, of which rounding leaves only four digits
@@ -183,7 +184,7 @@ class ExplicitOdeRuns:
     ) -> tuple[Flow, Array]:
         """The equations as the integrators take them, and the state as (variables, copies, runs) on the device."""
         shape = (state.shape[1] // len(origins), len(origins))
-        on_cpu = self.task.device == "cpu"
+        on_cpu = self.task.device == "cpu" or state.shape[1] < _FEWEST_ON_A_DEVICE
 
         def placed(values: Floats) -> Array:
             """The array where the steps are taken: as it is on the CPU, and otherwise as a tensor on the device."""

@@ -6,6 +6,7 @@ import sys
 from dataclasses import dataclass
 
 from pdsl.fields.base import Floats
+from pdsl.numerics.devices import own_device
 
 
 @dataclass(frozen=True)
@@ -53,8 +54,7 @@ def join_process_group(device: str) -> ProcessGroup:
     import torch
     from torch import distributed
 
-    if device == "cuda" and is_launched():
-        device = f"cuda:{os.environ['LOCAL_RANK']}"
+    device = own_device(device)
     if is_launched() and not distributed.is_initialized():
         on_cuda = device.startswith("cuda")
         distributed.init_process_group(

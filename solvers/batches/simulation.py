@@ -44,6 +44,7 @@ MOST_RUNS = 1e7  # beyond which a count is more likely a slip
 _ODE_RUNS = 2048  # in one chunk; more fall out of the cache
 _GRID_VALUES = 2e4  # a chunk's runs times the values in a frame, for the same reason
 _GRID_RUNS = (8, 64)  # in a chunk: enough to hide the cost of a call, and few enough for `enough_at` to be heard
+_WIDER_ON_A_DEVICE = 8  # times as many runs in a chunk, since there a launch costs more than its arithmetic
 _SEPARATE_RUNS = 256  # in a chunk of runs that are solved one by one, to keep many workers busy
 _DIVERGED = 1e8  # times the usual run's size
 _LEVELLED = 2  # a run that has grown by less than this factor in its last piece has levelled off
@@ -166,12 +167,13 @@ def _filled(
     """
     layout = simulator.layout
     count = len(values)
+    wider = 1 if simulator.task.device == "cpu" else _WIDER_ON_A_DEVICE
     if simulator.explicit:
-        size = _ODE_RUNS
+        size = wider * _ODE_RUNS
     elif simulator.solver.passes is None and enough_at == math.inf:
         size = _SEPARATE_RUNS
     else:
-        size = int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
+        size = wider * int(np.clip(_GRID_VALUES / math.prod(layout.frame), *_GRID_RUNS))
     for first in range(0, count, size * group.size):
         chunks = [slice(at, min(at + size, count)) for at in range(first, count, size)[: group.size]]
         for chunk in chunks[group.rank : group.rank + 1]:

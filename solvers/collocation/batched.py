@@ -28,6 +28,9 @@ if TYPE_CHECKING:
 _CHUNK_BYTES = 2e8  # of the factors that are held at once: enough runs to hide the cost of torch's calls
 _BYTES_PER_ENTRY = 24  # and per stage: half a complex matrix, its scaled copy, and its factors
 _DENSE_SIZE = 250  # unknowns; larger matrices are factorised more quickly as sparse ones, on the host
+# The same on another device, whose dense factors are a hundred times as quick.
+_DEVICE_CHUNK_BYTES = 4e9
+_DEVICE_DENSE_SIZE = 3000
 
 
 class BatchedCollocation(BatchedEquations):
@@ -35,14 +38,22 @@ class BatchedCollocation(BatchedEquations):
 
     system: SplineCollocation
 
+    @property
+    def _limits(self) -> tuple[float, int]:
+        """The bytes of a chunk, and the most unknowns of a matrix that is factorised as a dense one."""
+        on_cpu = self.level.task.device == "cpu"
+        return (_CHUNK_BYTES, _DENSE_SIZE) if on_cpu else (_DEVICE_CHUNK_BYTES, _DEVICE_DENSE_SIZE)
+
     def runs_at_once(self, stages: int) -> int:
         """How many runs' factors fit in one chunk of memory, where a step has that many stages."""
         size = self.system.size
-        return max(1, int(_CHUNK_BYTES / (_BYTES_PER_ENTRY * stages * size * min(size, _DENSE_SIZE))))
+        chunk_bytes, dense_size = self._limits
+        width = size if size <= dense_size else _DENSE_SIZE
+        return max(1, int(chunk_bytes / (_BYTES_PER_ENTRY * stages * size * width)))
 
     def array(self, values: Floats) -> Tensor:
         """A copy as a tensor, on the task's device."""
-        return torch.from_numpy(np.array(values, float, order="C")).to(self.level.task.device)
+        return torch.from_numpy(np.array(values, float, order="C")).to(self.level.task.device, non_blocking=True)
 
     def factor(self, jacobian: Linearisation, shifts: np.ndarray, allowed: Floats) -> Solve:
         """Inverts each run's matrix at each shift, for right-hand sides given as (shifts * runs, unknowns).
@@ -53,7 +64,7 @@ class BatchedCollocation(BatchedEquations):
         rows, columns = jacobian.places
         powers = like(shifts[:, None] ** np.arange(jacobian.depth), jacobian.entries)
         values = (powers @ jacobian.entries.to(powers.dtype)).transpose(0, 1).flatten(0, 1)
-        if size > _DENSE_SIZE:
+        if size > self._limits[1]:
             sound = values.isfinite().all(1, keepdim=True)  # a run that has failed borrows another's matrix
             finite = on_host(torch.where(sound, values, values[sound.int().argmax()]))
             try:
@@ -64,6 +75,7 @@ class BatchedCollocation(BatchedEquations):
         # Each row is scaled to a unit sum of magnitudes, so that pivoting does not depend on the rows' units.
         scales = 1 / sum_into(rows, values.abs(), size)
         transposes = values.new_zeros(len(values), size, size)  # LAPACK wants its matrices by columns
+        rows, columns = (like(places, values) for places in (rows, columns))
         transposes[:, columns, rows] = values * scales[:, rows]
         factors, pivots, _ = torch.linalg.lu_factor_ex(transposes.mT)
         return lambda right: torch.linalg.lu_solve(factors, pivots, (right * scales)[:, :, None])[:, :, 0]
