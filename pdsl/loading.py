@@ -11,8 +11,10 @@ from typing import Any
 from pdsl.results import solution
 from pdsl.results.container import stored_kind
 from pdsl.results.files import FilePath
+from pdsl.solvers.computing import computing_on
 
 
+@computing_on()
 def load(path: FilePath, network: Callable[..., Any] | None = None) -> Any:
     """A Solution or an Identifier. Nothing in the file is executed, so a `network` of your own is given again."""
     if stored_kind(path) == "identifier":

@@ -16,6 +16,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.language import relations
+from pdsl.language.bounds import EXTENT_FACTOR, check_open_domain
 from pdsl.language.checks import check
 from pdsl.language.dimensions import check_dimensions, check_kelvins
 from pdsl.language.each import with_members
@@ -44,11 +45,14 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
     """
     scope = Scope(with_members(normalise(source)))
     statement = lower_statement(scope)
+    if scope.farthest:
+        return build_statement({**source, "extent": EXTENT_FACTOR * scope.farthest})
     check_unknowns_enter(statement, scope.used)
     if scope.quantities:
         check_dimensions(scope)
         check_kelvins(scope, statement)
-    check(statement)
+    if not statement.moving:
+        check(statement)
     return statement
 
 
@@ -63,19 +67,24 @@ def lower_statement(scope: Scope) -> Statement:
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
     constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
     values = {str(name): scope.parameter(name) for name in constants if not scope.lacks_value(scope.constant(name))}
+    values = {name: value for name, value in values.items() if scope.constant(name) == symbol(name)}
     values |= {names.eigenvalue: source.get("mode", [STAND_IN])[0]} if names.eigenvalue else {}
+    if imaginary_part := source.get("mode", (0, 0))[1]:
+        values[f"im({names.eigenvalue})"] = imaginary_part
+    labels = scope.quantities.labels() if scope.quantities else {}
+    labels |= {part: labels[name] for name, parts in names.complex_fields.items() if name in labels for part in parts}
     data = source.get("data")
     observed = (
         tuple(name for name in data.columns if names.kinds.get(name) in ("field", "defined name")) if data else ()
     )
     statement = Statement(
-        parameters=Frozen({name: value for name, value in values.items() if scope.constant(name) == symbol(name)}),
+        parameters=Frozen(values),
         domain=Frozen({name: scope.interval(name) for name in names.coordinates}),
         family=names.family,
         periodic=names.periodic,
         system=str(source.get("coordinates", "cartesian")),
         regions=Frozen({str(name): _region(scope, text) for name, text in source.get("region", {}).items()}),
-        fields=Frozen(names.fields),
+        fields=Frozen(names.real_fields),
         tables=scope.tables,
         mesh=names.mesh,
         equations=(),
@@ -88,9 +97,13 @@ def lower_statement(scope: Scope) -> Statement:
         unknowns=Frozen(unknowns),
         data=data,
         observed=observed,
-        units=Frozen(scope.quantities.labels() if scope.quantities else {}),
+        units=Frozen(labels),
         eigenvalue=names.eigenvalue,
+        moving=Frozen({name: bounds for name in names.coordinates if (bounds := scope.moving_bounds(name))}),
+        infinite=Frozen(scope.infinite),
+        complex_fields=Frozen(names.complex_fields),
     )
+    check_open_domain(statement)
     equations = [part for text in source.get("equations", ()) for part in relations.equations(scope, statement, text)]
     statement = replace(
         statement,
@@ -118,10 +131,21 @@ def parse_expression(statement: Statement, expression: Any) -> Expr:
     return _as_reading(statement, scope.expression(text), text)
 
 
+def parse_complex(statement: Statement, expression: Any) -> tuple[Expr, Expr]:
+    """Like `parse_expression`, but gives the real and the imaginary part. That of a real value is zero."""
+    scope, text = _reading_scope(statement, expression)
+    formula = scope.formula(text)
+    with blaming(origin_of(text)):
+        real, imaginary = (_as_reading(statement, part, text) for part in scope.splitter.split(formula))
+    return real, imaginary
+
+
 def parse_components(statement: Statement, expression: Any) -> Any:
     """Like `parse_expression`, but a vector or a tensor gives a tuple of components or of rows, along `space`."""
     scope, text = _reading_scope(statement, expression)
-    quantity = componentwise(lambda entry: _as_reading(statement, entry, text), scope.quantity(text))
+    with blaming(origin_of(text)):
+        real = componentwise(scope.splitter.real, scope.quantity(text))
+    quantity = componentwise(lambda entry: _as_reading(statement, entry, text), real)
     return scope.frame.nested(quantity, statement.space)
 
 
@@ -129,7 +153,7 @@ def _reading_scope(statement: Statement, expression: Any) -> tuple[Scope, str]:
     """The statement's scope, built again, and the expression as text to be lowered in it."""
     scope = Scope(statement.source)
     scope.statement = statement
-    return scope, as_text(expression, statement.fields)
+    return scope, as_text(expression, scope.names.fields)
 
 
 def _as_reading(statement: Statement, expression: Expr, text: str) -> Expr:
@@ -163,7 +187,8 @@ def _tensors(scope: Scope) -> Frozen[tuple[Any, ...]]:
             with suppress(ProblemError):  # one that is too long to write out is still of use by its components
                 expanded = componentwise(scope.calculus.expand, value)
                 whole = sympy.Tuple(*entries_of(expanded).values())
-                if not holds_normals(whole, scope.names.space) and not holds_jumps(whole):
+                is_complex = any(map(scope.splitter.is_complex, whole))
+                if not holds_normals(whole, scope.names.space) and not holds_jumps(whole) and not is_complex:
                     components = scope.frame.nested(expanded, scope.names.space)
                     if not is_undefined(sympy.Tuple(*sympy.flatten(components))):
                         found[name] = components
@@ -204,7 +229,9 @@ def field_expressions(scope: Scope, key: str) -> Frozen[Expr]:
     """The formulas under `guess` or `exact`."""
     result = {}
     for name, text in scope.source.get(key, {}).items():
-        for field, expression in _by_field(scope, key, name, text).items():
+        with blaming(origin_of(text)):
+            parts = [scope.splitter.by_field(*item) for item in _by_field(scope, key, name, text).items()]
+        for field, expression in (item for part in parts for item in part.items()):
             own = scope.names.fields[field]
             if field in result:
                 raise ProblemError(f"'{key}' gives {field} twice.", origin_of(text))
@@ -220,7 +247,7 @@ def _by_field(scope: Scope, key: str, name: str, text: str) -> dict[str, Expr]:
     """The formula for a field, or one for each field of a defined vector such as `U: [u, v]`."""
     fields = scope.names.fields
     if name in fields:
-        return {str(name): scope.expression(text)}
+        return {str(name): scope.formula(text)}
     plain = {JetVariable(field).symbol: field for field in fields}
     vector = scope.definition(name)[0] if scope.names.kinds.get(name) == "defined name" else None
     if not isinstance(vector, Tensor) or not set(vector.entries.values()) <= {*plain, sympy.S.Zero}:

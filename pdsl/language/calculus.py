@@ -133,6 +133,7 @@ class Calculus:
         self.fields = fields
         self.space = space
         self.delays: dict[str, Expr] = {}  # the earlier time that each name in `JetVariable.delay` stands for
+        self.moving: dict[tuple[str, float], Expr] = {}  # each bound that moves, by its coordinate and its infinity
         self._expanded: dict[Expr, Expr] = {}
 
     def expand(self, expression: Expr) -> Expr:
@@ -181,8 +182,8 @@ class Calculus:
         result = within_limits(differentiate(operand, coordinate, self.fields))
         if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
             raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
-        if coordinate == TIME and (late := [jet for jet in inside if jet.delay]):
-            return result + self._through_delays(expression, late)
+        if coordinate == TIME and any(jet.delay or self.moving.keys() & jet.at for jet in inside):
+            return result + self._through_arguments(operand)
         is_plain = expression.is_Symbol and not (is_flux and _is_mixed(result))
         if is_plain or _is_smooth_data(expression, coordinate, self.fields):
             return result
@@ -192,15 +193,17 @@ class Calculus:
         self._expanded[written] = result
         return written
 
-    def _through_delays(self, expression: Expr, late: list[JetVariable]) -> Expr:
-        """The terms that the chain rule adds to the derivative by t, for these delayed jet variables in it."""
-        operand = self.expand(expression)
+    def _through_arguments(self, operand: Expr) -> Expr:
+        """The terms that the chain rule adds to a derivative by t, for the delays and the moving bounds in it."""
         if _may_jump(operand, TIME) or nonlocal_terms(operand):
-            raise ProblemError("a delay cannot be differentiated by t together with a jump or an integral.")
+            raise ProblemError("a delay or a moving bound cannot be differentiated with a jump or an integral.")
         terms = []
-        for jet in late:
-            speed = self.expand(self.derivative(self.delays[str(jet.delay)], TIME))
-            terms.append(partial(operand, jet.symbol) * jet.differentiated(TIME).symbol * speed)
+        for jet in jet_variables(operand):
+            for name, at in jet.at:
+                argument = self.delays.get(at) if isinstance(at, str) else self.moving.get((name, at))
+                if argument is not None:
+                    speed = self.expand(self.derivative(argument, TIME))
+                    terms.append(partial(operand, jet.symbol) * jet.differentiated(name).symbol * speed)
         return sympy.Add(*terms)
 
     def holds_impulses(self, expression: Expr) -> bool:

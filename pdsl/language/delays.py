@@ -4,8 +4,6 @@ A jet variable is the symbol for a field or one of its derivatives. A delayed on
 delay, and `calculus.delays` gives the earlier time that each such name stands for.
 """
 
-import math
-
 from sympy import Expr
 
 from pdsl.language.calculus import dependence, moved
@@ -56,9 +54,8 @@ def sampled_times(scope: Environment, time: Expr) -> list[tuple[float, float]]:
     if len(known) < len(constants):
         return []
     start, end = scope.interval(TIME)
-    span = end - start if math.isfinite(end - start) else 1.0
     function = evaluator(time, scope.tables)
-    times = [start + span * index / (_SAMPLES - 1) for index in range(_SAMPLES)]
+    times = [start + (end - start) * index / (_SAMPLES - 1) for index in range(_SAMPLES)]
     return [(now, function({**known, TIME: now})) for now in times]
 
 

@@ -1,7 +1,7 @@
 """The built-in `delta`, which is written as the derivative of a step so that it is an impulse like any other.
 
 If a is affine in x, then delta(a) = diff(H(a), x)/a_x for the unit step H. If a = T*(q - floor(q)) - b, as `mod` makes
-it, then delta(a) = diff(floor(q - b/T), x)/(abs(T)*q_x).
+it, then the step is a staircase such as -floor(b/T - q), which rises once in each period.
 """
 
 import math
@@ -65,4 +65,7 @@ def _staircase(scope: Environment, argument: Expr, floor: Expr, coordinate: Expr
         raise ProblemError(_FORM)
     if not 0 <= fraction < 1:
         raise ProblemError("this argument is never zero, since mod(t, T) lies from 0 to below T.")
-    return Floor(cycles - phase) if length > 0 else -Floor(cycles - phase)
+    rises = partial(cycles, coordinate)
+    # The step is taken just after its place, as that of `If` is, so that an impulse at the start is seen.
+    direction = 1 if (scope.value(rises) or 0) > 0 else -1
+    return (-1 if length > 0 else 1) * direction * Floor(-direction * (cycles - phase))

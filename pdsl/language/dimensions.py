@@ -63,7 +63,7 @@ _UNKNOWN = TermUnits(None)
 _NUMBER = TermUnits(DIMENSIONLESS, has_number=True)
 
 
-def _product(factors: Sequence[TermUnits]) -> TermUnits:
+def product_of(factors: Sequence[TermUnits]) -> TermUnits:
     """Returns the units of a product. Its dimension is unknown if that of any factor is."""
     known = [factor.dimension for factor in factors if factor.dimension is not None]
     return TermUnits(
@@ -79,15 +79,15 @@ def check_dimensions(scope: Scope) -> None:
     source = scope.source
     named: dict[str, TermUnits] = {}
     for name in (*source.get("parameters", ()), *source.get("define", ())):
-        _LineAnalysis(scope, name, named).of_name(name)
+        LineAnalysis(scope, name, named).of_name(name)
     for text in (*source.get("region", {}).values(), *source.get("equations", ()), *source.get("conditions", ())):
         line = parse_line(text)
-        analysis = _LineAnalysis(scope, text, named)
+        analysis = LineAnalysis(scope, text, named)
         analysis.agreeing([side for side in (line.left, line.right) if side])
         if line.where:
             analysis.of(line.where)
     for name, text in _values_of_names(source):
-        _LineAnalysis(scope, text, named).check_is_value_of(name, parse_value(text))
+        LineAnalysis(scope, text, named).check_is_value_of(name, parse_value(text))
 
 
 def check_kelvins(scope: Scope, statement: Statement) -> None:
@@ -129,7 +129,7 @@ def _values_of_names(source: Any) -> Iterator[tuple[str, str]]:
         yield from source.get(key, {}).items()
 
 
-class _LineAnalysis:
+class LineAnalysis:
     """Finds the units of the nodes of one text. `named` keeps those of the names, for all texts."""
 
     def __init__(self, scope: Scope, text: str, named: dict[str, TermUnits]) -> None:
@@ -156,7 +156,7 @@ class _LineAnalysis:
             return self.agreeing(node.parts, ("+", *node.words))
         if node.kind == "product":
             operations = zip(("*", *node.words), node.parts)
-            return _product([self.of(part) if sign == "*" else self._raised(part, -1) for sign, part in operations])
+            return product_of([self.of(part) if sign == "*" else self._raised(part, -1) for sign, part in operations])
         if node.kind == "power":
             self._check_is_pure(node.parts[1])
             return self._raised(node.parts[0], self._exponent(node.parts[1]))
@@ -195,7 +195,7 @@ class _LineAnalysis:
                 found = TermUnits(unit.dimension, has_constant=is_constant, temperatures=int(is_shifted))
             self._named[name] = found
             if text := source.get("parameters", {}).get(name) or source.get("define", {}).get(name):
-                formula = _LineAnalysis(self._scope, text, self._named).check_is_value_of(name, parse_value(text))
+                formula = LineAnalysis(self._scope, text, self._named).check_is_value_of(name, parse_value(text))
                 if not unit:
                     self._named[name] = formula if formula.is_certain else replace(formula, dimension=None)
         return self._named[name]
@@ -231,7 +231,7 @@ class _LineAnalysis:
         """The units of the term's derivative by each of these coordinates in turn."""
         if not coordinates:
             return term
-        return _product([replace(term, temperatures=0), *(self.of_name(name).raised(-1) for name in coordinates)])
+        return product_of([replace(term, temperatures=0), *(self.of_name(name).raised(-1) for name in coordinates)])
 
     def _of_built_in(self, call: Node) -> TermUnits:
         """A call of one of the language's own functions."""
@@ -247,7 +247,7 @@ class _LineAnalysis:
         if name == "sqrt":
             return self._raised(first, 0.5)
         if name in _MULTIPLYING:
-            return _product([self.of(part) for part in call.parts])
+            return product_of([self.of(part) for part in call.parts])
         if name in _SPACE_DERIVATIVES:
             lengths = [axis for axis in self._scope.names.space if axis not in self._scope.frame.angles]
             is_uniform = len({self.of_name(axis).dimension for axis in lengths}) == 1
@@ -258,7 +258,7 @@ class _LineAnalysis:
             term = self._differentiated(self.of(first), [others[0].words[0]] * int(order or 1))
             return term if order else _UNKNOWN
         if name == "integral" and others:
-            return _product([self.of(first), self.of(others[0])])
+            return product_of([self.of(first), self.of(others[0])])
         for part in call.parts:
             if name in _LOGARITHMS:
                 self._check_has_no_zero(part, self.of(part))

@@ -13,6 +13,7 @@ from typing import Any, Protocol, TypeAlias
 from sympy import Expr
 
 from pdsl.language.calculus import Calculus
+from pdsl.language.complex_parts import ComplexSplitter
 from pdsl.language.frame import OrthonormalFrame
 from pdsl.language.logic import Truth
 from pdsl.language.names import Names
@@ -35,11 +36,15 @@ class Environment(Protocol):
     names: Names
     statement: Statement | None
     calculus: Calculus
+    splitter: ComplexSplitter
     frame: OrthonormalFrame
     vectors: VectorCalculus
     tables: tuple[Table, ...]
     used: set[str]
     spelled: dict[tuple[str, float], Expr]
+
+    @property
+    def infinite(self) -> Mapping[str, tuple[bool, bool]]: ...
 
     def unknown(self, name: str) -> Unknown: ...
 
@@ -54,6 +59,10 @@ class Environment(Protocol):
     def value(self, expression: Expr) -> float | None: ...
 
     def interval(self, coordinate: str) -> tuple[float, float]: ...
+
+    def extent(self) -> float: ...
+
+    def moving_bounds(self, coordinate: str) -> tuple[Expr, Expr] | None: ...
 
     def place(self, coordinate: str, value: float) -> float: ...
 

@@ -7,6 +7,7 @@ right characters.
 
 import re
 from collections.abc import Iterator
+from dataclasses import replace
 
 from sympy import Expr
 
@@ -125,7 +126,8 @@ class _EventReader:
                 if jet is None or jet.at or set(jet.derivative) - {TIME}:
                     message = "an event sets a field or its rate. Make this a field, with an equation such as k' = 0."
                     raise self._lowering.fault(message, line.left)
-                value = self._expanded(values[index])
-                if foreign := self._varying(value) - set(self._statement.fields[jet.field]):
-                    raise ProblemError(f"{jet.field} does not depend on {min(foreign)}, so its new value cannot.")
-                yield jet, value
+                for part, written in self._scope.splitter.by_field(jet.field, values[index]).items():
+                    value = self._expanded(written)
+                    if foreign := self._varying(value) - set(self._statement.fields[part]):
+                        raise ProblemError(f"{jet.field} does not depend on {min(foreign)}, so its new value cannot.")
+                    yield replace(jet, field=part), value

@@ -3,6 +3,7 @@
 import re
 
 from pdsl.language.arithmetic import FUNCTIONS
+from pdsl.language.bounds import INFINITY_NAMES
 from pdsl.language.errors import suggestion
 from pdsl.language.names import Names
 from pdsl.language.operators import OPERATORS
@@ -15,6 +16,9 @@ _ABSENT = {
     **dict.fromkeys(("heaviside", "step", "piecewise"), " Write a step as if(x > a, 1, 0)."),
     **dict.fromkeys(("dirac", "diracdelta"), " Write an impulse as delta(x - a)."),
     **dict.fromkeys(("rand", "random", "randn"), " Nothing is random: use a sum of sines, or a table of values."),
+    **dict.fromkeys(("real", "imag", "re", "im"), " The parts of a complex value are re(z) and im(z)."),
+    **dict.fromkeys(("angle", "phase"), " The phase of a complex value is arg(z)."),
+    "conjugate": " Write conj(z).",
     "pow": " Write a power as a^b.",
     **dict.fromkeys(("eye", "id"), " The unit tensor is written identity."),
     "tr": " Write trace(A).",
@@ -32,15 +36,15 @@ def hint_for(name: str, names: Names, line: str) -> str:
     if name in names.boundaries:
         hint = f" It is a surface, and so follows 'on', as in 'u = 0 on {name}' or integral(u on {name})."
     elif name == "I" and len(names.space) > 1:
-        hint = " The unit tensor is written identity. Complex fields are not supported yet."
+        hint = " The unit tensor is written identity, and the imaginary unit 1j."
     elif name in ("n", "nx", "ny", "nz", "n_x", "n_y", "n_z") and " on " in line:
         hint = f" The outward normal is written normal, and a component as normal[{names.coordinates[0]}]."
     elif name in ("i", "I", "j"):
-        hint = " Complex fields are not supported yet: write the real and imaginary parts as two fields."
+        hint = " The imaginary unit is written 1j, as in 1j*u_t or 2 + 0.5j."
     elif name in ("lambda", "λ"):
         hint = f" Declare it under 'parameters' or, if it is to be found, add 'eigenvalue: {name}'."
-    elif name in ("inf", "oo", "infinity"):
-        hint = " Every bound is finite: cut the domain off where the solution has settled."
+    elif name in INFINITY_NAMES:
+        hint = " Infinity stands alone, as a bound, an argument or a limit: 'x: [0, inf]', u(inf) = 0."
     elif name == "e":
         hint = " For Euler's number write exp(1), and exp(x) for its powers."
     elif name.lower() in _ABSENT:

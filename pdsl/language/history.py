@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 
 from sympy import Expr, S
 
+from pdsl.language.bounds import with_finite_bounds
 from pdsl.language.calculus import dependence
 from pdsl.language.coefficients import factor_of, in_some_state
 from pdsl.language.delays import check_is_earlier, sampled_times
@@ -44,15 +45,15 @@ class History:
     def __init__(self, scope: Scope, statement: Statement) -> None:
         """Of the statement, only the geometry and the equations are read."""
         self._scope = scope
-        self._statement = statement
+        self._statement = with_finite_bounds(statement)
         self._start, self._end = statement.domain.get(TIME, (math.nan, math.nan))
-        self._margin = NEARNESS * (self._end - self._start if math.isfinite(self._end) else 1)
+        self._margin = NEARNESS * (self._end - self._start)
         self._pieces: dict[JetVariable, list[_HistoryPiece]] = {}
 
     def takes(self, text: str) -> bool:
         """Whether this condition holds only before t starts. If so, it is kept as history."""
         line = parse_line(text)
-        if not line.where or line.on or not math.isfinite(self._start):
+        if not line.where or line.on or TIME not in self._statement.domain:
             return False
         lowering = Lowering(self._scope, text)
         with blaming(origin_of(text)):
@@ -68,7 +69,7 @@ class History:
 
     def _is_past(self, where: Expr) -> bool:
         """Whether a `where` provably keeps no time after the start."""
-        later = (self._start + 2 * self._margin, self._end if math.isfinite(self._end) else self._start + 1)
+        later = (self._start + 2 * self._margin, self._end)
         return search(replace(self._statement, domain={TIME: later}), [where], {}).is_empty
 
     def _add(self, line: Relation, where: Expr) -> None:
@@ -122,26 +123,28 @@ class History:
         history = {}
         for jet, origin in late.items():
             with blaming(origin):
-                if TIME in statement.periodic or not math.isfinite(self._start):
+                if TIME in statement.periodic or statement.infinite.get(TIME, (False,))[0]:
                     raise ProblemError("a delay needs a time that starts, so t cannot be periodic or come from -inf.")
                 check_is_earlier(self._scope, known[str(jet.delay)])
-                history[jet.field] = self._past(jet, known[str(jet.delay)])
+                if (past := self._past(jet, known[str(jet.delay)])) is not None:
+                    history[jet.field] = past
         used = {jet.delay for jet in late}
         delays = {name: time for name, time in known.items() if name in used}
         return replace(statement, delays=Frozen(delays), history=Frozen(history))
 
-    def _past(self, jet: JetVariable, time: Expr) -> Expr:
+    def _past(self, jet: JetVariable, time: Expr) -> Expr | None:
         """The history of a delayed jet variable's field, once it is known to cover the times that are read."""
         plain = JetVariable(jet.field)
         samples = sampled_times(self._scope, time)
         earliest = min((then for _, then in samples), default=self._start - 2 * self._margin)
         formula = self._formula(plain)
         if earliest >= self._start - self._margin:  # as in u(t/2), which never reads it
-            return S.Zero if formula is None else formula
+            return formula
         if formula is None:
+            name = self._statement.whole_field(jet.field)
             raise ProblemError(
-                f"this reads {jet.field} before t starts, so it needs a history. Add a condition such as: "
-                f"{jet.field} = 1 where t <= {number_text(self._start)}"
+                f"this reads {name} before t starts, so it needs a history. Add a condition such as: "
+                f"{name} = 1 where t <= {number_text(self._start)}"
             )
         count = len(samples) or 1
         times = [earliest + (self._start - earliest) * (index + 0.5) / count for index in range(count)]

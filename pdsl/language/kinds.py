@@ -17,7 +17,6 @@ class ProblemKind(Enum):
     EVENTS = "events"
     DELAY = "a delay"
     MOVING_BOUND = "a bound that moves"
-    INFINITE_BOUND = "an infinite bound"
     POINT_SOURCE = "a point source"  # impulses along two or more coordinates of space in one term
 
 

@@ -16,6 +16,7 @@ from sympy import Expr, S
 from pdsl.language import limits
 from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import FUNCTIONS, number, power, product, refolded, within_limits
+from pdsl.language.bounds import infinite_sign
 from pdsl.language.calculus import dependence
 from pdsl.language.delays import delay_name, delayed, is_function_of_time
 from pdsl.language.environment import BARE, OWN, Environment, Use, Value
@@ -69,7 +70,8 @@ class Lowering(Operands):
             self._depth -= 1
 
     def _number(self, node: Node) -> Expr:
-        return number(node.words[0])
+        digits = node.words[0]
+        return number(digits[:-1]) * self.scope.splitter.imaginary_unit() if digits[-1] == "j" else number(digits)
 
     def _group(self, node: Node) -> Value:
         return self.value(node.parts[0])
@@ -126,11 +128,11 @@ class Lowering(Operands):
         return scaled(tensors[0], product(numbers)) if tensors else product(numbers)
 
     def _power(self, node: Node) -> Expr:
-        return power(*map(self.scalar, node.parts))
+        return self.scope.splitter.power(*map(self.scalar, node.parts))
 
     def _comparison(self, node: Node) -> Truth:
         """The truth of a chain such as a < b <= c, all of whose comparisons must hold."""
-        sides = [self.scalar(part) for part in node.parts]
+        sides = [self.real(part, "what is compared") for part in node.parts]
         return Truth.combine("all", list(map(Truth.compare, sides, node.words, sides[1:])))
 
     def _negation(self, node: Node) -> Truth:
@@ -150,7 +152,10 @@ class Lowering(Operands):
         kind = self.scope.names.kinds.get(name)
         if kind == "coordinate":
             self.uses.add((name, BARE))
-        if name in self.bound or kind in ("coordinate", "parameter", "constant to identify", "constant to solve for"):
+        if kind == "constant to solve for":
+            is_complex = self.scope.source.get("mode", (0, 0))[1]
+            return symbol(name) + (self.scope.splitter.imaginary_unit() * symbol(f"im({name})") if is_complex else 0)
+        if name in self.bound or kind in ("coordinate", "parameter", "constant to identify"):
             self.scope.used.add(name)
             return symbol(name) if name in self.bound or kind == "coordinate" else self.scope.constant(name)
         if name in self.scope.names.volumes:
@@ -188,8 +193,7 @@ class Lowering(Operands):
             return OPERATORS[name](self, node)
         if name not in FUNCTIONS:
             raise self._unknown(name, node)
-        apply, count = FUNCTIONS[name]
-        result = apply(*map(self.scalar, arguments(node, count)))
+        result = self.scope.splitter.applied(name, [self.scalar(part) for part in arguments(node, FUNCTIONS[name][1])])
         return aligned(result, self.scope.names.coordinates) if name == "sign" else result
 
     def _table_on_a_grid(self, name: str, call: Node) -> Expr:
@@ -298,7 +302,10 @@ class Lowering(Operands):
             raise ProblemError(f"'{name}' takes no arguments. A product needs its '*': {name}*(...).")
         form = f"{name}({', '.join(own)})"
         if len(node.parts) != len(own):
-            raise ProblemError(f"{name} is called as {form}. If this is a product, it needs its '*'.")
+            hint = "If this is a product, it needs its '*'."
+            if not is_defined and [part.words for part in node.parts] == [(TIME,)]:
+                hint = f"If it depends on t alone, declare it under 'fields' as '{names.split(node.words[0])[0]}: [t]'."
+            raise ProblemError(f"{name} is called as {form}. {hint}")
         places = {coordinate: self._argument(coordinate, part, form) for coordinate, part in zip(own, node.parts)}
         self.uses |= {use for use in uses if isinstance(use[1], float)}
         return componentwise(lambda entry: self._taken_at(entry, places), value)
@@ -313,6 +320,8 @@ class Lowering(Operands):
             return self._taken_at(delayed(self.scope, written, time), {**places, TIME: None})
         value = self.scope.calculus.expand(written)
         varying = dependence(written, tuple(places), self.scope.names.fields)
+        if bounds := {symbol(key[0]): at for key, at in self.scope.calculus.moving.items() if key in places.items()}:
+            written = value = value.xreplace(bounds)
         for coordinate, place in places.items():
             if jet_variables(value) and not isinstance(place, str):
                 self.uses.add((coordinate, OWN if place is None else place))
@@ -330,18 +339,27 @@ class Lowering(Operands):
         This is the meaning of one argument of a call. `form` shows the right call, such as u(x, t), in errors. A number
         is recorded with its spelling, and with any unknowns that it depends on.
         """
+        if sign := infinite_sign(self.scope.names, node):
+            if not self.scope.infinite.get(coordinate, (False, False))[sign > 0]:
+                raise self.fault(f"{coordinate} does not run this far. Write inf as its bound under 'domain'.", node)
+            return sign * self.scope.extent()
         with self.apart():
-            argument = self.scope.calculus.expand(self.scalar(node))
+            argument = self.scope.calculus.expand(self.real(node, "an argument"))
         if argument == symbol(coordinate):
             return None
         if argument.is_Symbol and argument.name in self.bound:
             return argument.name
         if (value := self.scope.value(argument)) is None:
+            for bound, end in zip(self.scope.moving_bounds(coordinate) or (), self.scope.interval(coordinate)):
+                if argument == bound:
+                    return end
             if coordinate == TIME and is_function_of_time(self.scope, argument):
                 with blaming(origin_of(self.text), node.span):
                     return delay_name(self.scope, argument)
             shifted = argument.has(symbol(coordinate)) and not jet_variables(argument)
             hint = _SHIFTED[coordinate == TIME] if shifted else f"The order is {form}."
+            if coordinate in self.scope.names.space and is_function_of_time(self.scope, argument):
+                hint = f"A place may move only as a bound of the domain does, as in '{coordinate}: [0, s(t)]'. {hint}"
             hint += " If this is a product, it needs its '*'." if form.count(",") == 0 else ""
             raise self.fault(f"this argument must be {coordinate} itself or a constant. {hint}", node)
         try:

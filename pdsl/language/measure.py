@@ -46,6 +46,8 @@ def _over_face(statement: Statement, weighted: Expr, coordinate: str, end: float
     integrand = from_inside(statement, weighted.xreplace(normals), [coordinate])
     if is_curved and coordinate in ANGLES:  # a step in the angle is r long, and is no part of this face's area
         integrand /= symbol("r")
+    if coordinate in statement.moving:
+        integrand = integrand.xreplace({symbol(coordinate): statement.moving[coordinate][outward is S.One]})
     others = tuple(name for name in statement.space if name != coordinate)
     return _nested(statement, moved(integrand, {coordinate: end}, statement.fields), others)
 
@@ -54,6 +56,6 @@ def _nested(statement: Statement, integrand: Expr, coordinates: tuple[str, ...])
     """The integral over the whole interval of each coordinate."""
     calculus = Calculus(statement.fields, statement.space)
     for name in coordinates:
-        lower, upper = statement.domain[name]
-        integrand = calculus.integral(integrand, name, sympy.Float(lower), sympy.Float(upper))
+        lower, upper = statement.moving.get(name) or map(sympy.Float, statement.domain[name])
+        integrand = calculus.integral(integrand, name, lower, upper)
     return integrand

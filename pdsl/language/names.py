@@ -5,6 +5,7 @@ independent solutions. Space is all other coordinates but t. A region is an ineq
 its bounding box. A part is a named subdomain, such as one material.
 """
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -25,6 +26,7 @@ _KINDS = {
     "tables": "table",
 }
 _LONGEST = 200  # letters of a name, and of a suffix, that are tried as a derivative; trying more would be slow
+_IMAGINARY_NUMBER = re.compile(r"(?<![\w.])[0-9.]+([eE][-+]?[0-9]+)?j(?!\w)")
 _SYSTEM_SPACES = {"cylindrical": ({"r", "z", "theta"}, {"r", "z", "θ"}), "spherical": ({"r"},)}
 
 
@@ -58,6 +60,12 @@ class Names:
         self.periodic = self._coordinates(source.get("periodic", ()), "periodic")
         self.space = tuple(name for name in self.coordinates if name != TIME and name not in self.family)
         self.fields = {str(name): self._arguments(name, of) for name, of in source["fields"].items()}
+        self.complex_fields = {name: (f"re({name})", f"im({name})") for name in self._complex(source)}
+        # The fields that are solved for. Lowering meets both these and the complex ones.
+        self.real_fields = {
+            part: own for name, own in self.fields.items() for part in self.complex_fields.get(name, [name])
+        }
+        self.fields |= self.real_fields
         self._check_roles(source)
         # What `on` may name besides the parts, and the mesh's volumes that no declared name hides.
         if self.mesh is None:
@@ -98,6 +106,21 @@ class Names:
             last = [name for name in self.coordinates if letters.endswith(name, 0, end)]
             ways.append(sorted({tuple(sorted((*way, name))) for name in last for way in ways[end - len(name)]})[:2])
         return ways[-1] if letters else []
+
+    def _complex(self, source: Mapping[str, Any]) -> list[str]:
+        """The complex fields: those listed under `complex`, or else all if the problem holds an imaginary number."""
+        for name in source.get("complex", ()):
+            if name not in self.fields:
+                hint = suggestion(name, self.fields)
+                raise ProblemError(f"'{name}' in 'complex' is not a field.{hint}", origin_of(name))
+        if source.get("mode", (0, 0))[1]:
+            return list(self.fields)
+        if "complex" in source:
+            return [name for name in self.fields if name in source["complex"]]
+        texts = [text for key in ("equations", "conditions", "events") for text in source.get(key, ())]
+        texts += [text for key in ("parameters", "define", "guess") for text in source.get(key, {}).values()]
+        joined = " ".join(texts)
+        return list(self.fields) if "j" in joined and _IMAGINARY_NUMBER.search(joined) else []
 
     def _declare(self, name: str, kind: str) -> None:
         """Notes what a name is. It may be only one thing."""

@@ -29,7 +29,7 @@ def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[st
     if not expression.has(If, Floor):
         return expression
     shared = {term for equation in statement.equations for term in equation.residual.atoms(If, Floor)}
-    for name in (name for name in coordinates if name in statement.space):
+    for name in (name for name in coordinates if name in statement.space and name not in statement.moving):
         lower, upper = statement.domain[name]
         inset = _INSET * max(abs(lower), abs(upper))
         terms = [term for term in expression.atoms(If, Floor) & shared if _depends_only_on(statement, term, name)]

@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from sympy import Expr
 
 from pdsl.language.environment import Environment, Use, Value
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.logic import Truth
 from pdsl.language.symbols import jet_variables
 from pdsl.language.syntax import Node
@@ -50,6 +50,11 @@ class Operands(ABC):
 
     def scalar(self, node: Node) -> Expr:
         return self.as_scalar(self.quantity(node), node)
+
+    def real(self, node: Node, what: str) -> Expr:
+        """A number that must be real. `what` names it in the error."""
+        with blaming(origin_of(self.text), node.span):
+            return self.scope.splitter.real(self.scalar(node), what)
 
     def as_scalar(self, quantity: Quantity, node: Node) -> Expr:
         """The value of a node, which must serve as a number."""

@@ -15,14 +15,16 @@ from sympy import Expr, S
 
 from pdsl.language import limits, tensors
 from pdsl.language.alignment import aligned
-from pdsl.language.arithmetic import absolute, power
+from pdsl.language.arithmetic import power
+from pdsl.language.bounds import infinite_sign
 from pdsl.language.calculus import bound_coordinates, dependence
+from pdsl.language.complex_parts import UNSOLVED_PARTS, Parts
 from pdsl.language.delta import delta
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import TURNING_INTEGRAL
 from pdsl.language.operands import Operands, arguments
 from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals, refuse_two_sided_normals
-from pdsl.language.symbols import Floor, If, Integral, jet_variables, nonlocal_terms
+from pdsl.language.symbols import Floor, If, Integral, jet_variables, nonlocal_terms, symbol
 from pdsl.language.syntax import Node
 from pdsl.language.tensors import Index, Quantity, Tensor, componentwise, rank_of
 
@@ -97,9 +99,31 @@ def _inner(operands: Operands, call: Node) -> Expr:
 def _norm(operands: Operands, call: Node) -> Expr:
     """The root of the sum of the squared components."""
     quantity = operands.quantity(*arguments(call, 1))
+    splitter = operands.scope.splitter
     if (number := operands.scope.frame.reshaped(quantity, 0)) is not None:
-        return absolute(number)
-    return power(tensors.inner(quantity, quantity), S.Half)
+        return splitter.split(number).magnitude()
+    parts = [part for entry in tensors.entries_of(quantity).values() for part in splitter.split(entry)]
+    return power(sympy.Add(*(part * part for part in parts)), S.Half)
+
+
+def _of_parts(function: Callable[[Parts], Expr]) -> Operator:
+    """The operator that applies a function to the real and imaginary parts of each component of its argument."""
+
+    def operator(operands: Operands, call: Node) -> Quantity:
+        """Returns the function's value. An eigenvalue that is yet to be found gets parts that no line may hold."""
+        scope = operands.scope
+        name = None if "mode" in scope.source else scope.names.eigenvalue
+        unsolved = {symbol(name): Parts(*UNSOLVED_PARTS).whole()} if name else {}
+        if unsolved:
+            scope.splitter.imaginary_unit()
+
+        def of(entry: Expr) -> Expr:
+            value = scope.calculus.expand(entry).xreplace(unsolved) if entry.has(*unsolved) else entry
+            return function(scope.splitter.split(value))
+
+        return componentwise(of, operands.quantity(*arguments(call, 1)))
+
+    return operator
 
 
 def _cross(operands: Operands, call: Node) -> Quantity:
@@ -163,16 +187,23 @@ def _integral(operands: Operands, call: Node) -> Quantity:
     with operands.apart(frozenset() if kind else frozenset([name])) as uses:
         body = operands.scalar(integrand)
     operands.uses |= {use for use in uses if use[0] != name or isinstance(use[1], float)}
-    bounds = [operands.scalar(end) for end in ends]
+    signs = [infinite_sign(scope.names, end) for end in ends]
+    bounds = [sympy.Float(sign * scope.extent()) if sign else operands.scalar(end) for sign, end in zip(signs, ends)]
     integral = scope.calculus.integral(body, name, *bounds)
     constant_bounds = [scope.value(scope.calculus.expand(bound)) for bound in bounds]
-    # By parts, or with nothing to integrate, the result is more or less than one integral.
-    terms = [term for term in nonlocal_terms(integral) if term.func == Integral]
-    for coordinate in sorted({coordinate for term in terms for coordinate in bound_coordinates(term)}):
-        for value in constant_bounds:
-            if value is not None:
+    if any(signs) and name not in scope.infinite and scope.infinite.keys().isdisjoint(_bound_in(integral)):
+        raise ProblemError("an integral can run to inf only along a coordinate whose interval does.")
+    for coordinate in _bound_in(integral):
+        for sign, value in zip(signs, constant_bounds):
+            if value is not None and not (sign and value in scope.interval(coordinate)):
                 scope.place(coordinate, value)  # refuses a limit outside the domain
     return integral
+
+
+def _bound_in(integral: Expr) -> list[str]:
+    """The coordinates of fields that it runs over. By parts, or of zero, it is more or less than one integral."""
+    terms = [term for term in nonlocal_terms(integral) if term.func == Integral]
+    return sorted({coordinate for term in terms for coordinate in bound_coordinates(term)})
 
 
 def _integral_over_space(operands: Operands, argument: Node) -> Quantity:
@@ -242,4 +273,8 @@ OPERATORS: dict[str, Operator] = {
     "integral": _integral,
     "convolve": _convolve,
     "delta": delta,
+    "re": _of_parts(lambda z: z.re),
+    "im": _of_parts(lambda z: z.im),
+    "conj": _of_parts(lambda z: Parts(z.re, -z.im).whole()),
+    "arg": _of_parts(Parts.phase),
 }

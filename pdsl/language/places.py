@@ -9,6 +9,7 @@ inside. `from_inside` takes a coefficient that jumps exactly on a face at its in
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
@@ -16,6 +17,7 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.language.axis import is_axis
+from pdsl.language.bounds import with_finite_bounds
 from pdsl.language.calculus import around_space_integrals, dependence
 from pdsl.language.environment import Environment
 from pdsl.language.errors import ProblemError
@@ -52,12 +54,13 @@ def places_named(statement: Statement, name: str, fields: Collection[str]) -> li
         raise ProblemError("the fields of this condition do not depend on space, so have no boundary.")
     if statement.mesh is not None or name not in (BOUNDARY, BOX):
         return [ConditionPlace({}, surface=name, named=name)]
+    finite = with_finite_bounds(statement)
     places = [
         ConditionPlace({coordinate: end}, face=coordinate, named=name)
         for coordinate in own
         if coordinate not in statement.periodic
         for end in statement.domain[coordinate]
-        if not any(is_axis(statement, field, coordinate, end) for field in fields)
+        if not any(math.isfinite(end) and is_axis(finite, field, coordinate, end) for field in fields)
     ]
     if name == BOUNDARY:
         places += [ConditionPlace({}, surface=region, named=name) for region in statement.regions]

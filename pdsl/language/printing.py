@@ -42,7 +42,15 @@ from pdsl.language.syntax import NAME
 
 # How tightly a text binds, from the loosest. It decides where brackets are needed.
 _LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
-_RENAMED = {"Abs": "abs", "Min": "min", "Max": "max", "Mod": "mod", "Floor": "floor", "Diff": "diff"}
+_RENAMED = {
+    "Abs": "abs",
+    "Min": "min",
+    "Max": "max",
+    "Mod": "mod",
+    "Floor": "floor",
+    "Diff": "diff",
+    "conjugate": "conj",
+}
 Printed = tuple[str, int]  # the text, and how tightly it binds
 
 
@@ -77,9 +85,19 @@ def number_text(value: float) -> str:
     return repr(float(value) + 0.0).removesuffix(".0")
 
 
-def place_text(point: Mapping[str, float]) -> str:
-    """Names a place, as in `x = 1, t = 0`."""
-    return ", ".join(f"{name} = {value + 0.0:.7g}" for name, value in point.items())
+def place_text(point: Mapping[str, float], statement: Statement | None = None) -> str:
+    """Names a place, as in `x = 1, t = 0`. With its statement, a bound that moves or is infinite shows as written."""
+    return ", ".join(f"{name} = {bound_text(statement, name, at) or f'{at + 0.0:.7g}'}" for name, at in point.items())
+
+
+def bound_text(statement: Statement | None, coordinate: str, value: float) -> str | None:
+    """How a bound that moves or is infinite was written, if this number stands for one."""
+    if statement is None or (coordinate not in statement.moving and coordinate not in statement.infinite):
+        return None
+    for side, end in enumerate(statement.domain[coordinate]):
+        if value == end and (math.isinf(end) or statement.infinite.get(coordinate, (False, False))[side]):
+            return str(statement.source["domain"][coordinate][side])
+    return None
 
 
 def mesh_summary(statement: Statement) -> list[tuple[str, str]]:
@@ -154,8 +172,10 @@ class _Printer:
         """A name, a jet variable, a component of the normal, or the variable of an integral."""
         if node in self.substituted:
             return self.substituted[node]
-        if re.fullmatch(r"\w+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
+        if re.fullmatch(r"[\w()]+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
             return self._jet(jet)
+        if self.statement and node.name == f"im({self.statement.eigenvalue})":
+            return node.name, _ATOM
         role, _, detail = node.name.partition("#")
         if role == "normal" and detail and not self._declared("normal"):
             return f"normal[{detail}]", _ATOM
@@ -204,12 +224,17 @@ class _Printer:
         if jet.outer:
             inside, _ = self._jet(replace(jet, outer=False))
             return f"({inside} + jump({inside}))", _ATOM
-        own = self.fields.get(jet.field, tuple(dict(jet.at)))
+        if part := re.fullmatch(r"(re|im)\((.*)\)", jet.field):
+            return self._call(part[1], self._jet(replace(jet, field=part[2]))[0])
+        own = self.fields.get(jet.field) or self.fields.get(f"re({jet.field})", tuple(dict(jet.at)))
         name = "_".join(filter(None, [jet.field, "".join(jet.derivative)]))
         places: dict[str, float | str] = {**self.fixed, **dict(jet.at)}
         if places.keys().isdisjoint(own):
             return name, _ATOM
-        shown = {c: self._bound(at) if isinstance(at, str) else number_text(at) for c, at in places.items()}
+        shown = {
+            name: self._bound(at) if isinstance(at, str) else bound_text(self.statement, name, at) or number_text(at)
+            for name, at in places.items()
+        }
         if jet.delay and self.statement:
             shown[TIME] = self.text(self.statement.delays[jet.delay])
         return self._call(name, *(shown.get(coordinate, coordinate) for coordinate in own))
@@ -228,11 +253,13 @@ class _Printer:
         return "exp(1)" if node is S.Exp1 else repr(float(node)), _ATOM
 
     def _print_ImaginaryUnit(self, node: Expr) -> Printed:
-        """Raises ProblemError, since the language has only real numbers."""
-        raise ProblemError(
-            "complex fields are not supported yet: write the real and imaginary parts as two fields. "
-            "If I is a name of yours, use sympy.Symbol('I')."
-        )
+        return "1j", _ATOM
+
+    def _print_Infinity(self, node: Expr) -> Printed:
+        return "oo", _ATOM
+
+    def _print_NegativeInfinity(self, node: Expr) -> Printed:
+        return "-oo", _SUM
 
     def _print_BooleanAtom(self, node: Expr) -> Printed:
         raise ProblemError(f"sympy has already reduced this to {node}, so it says nothing about the fields.")
@@ -396,7 +423,7 @@ class _Printer:
             return self._call("convolve", *node.args)
         if node.func == Diff or not isinstance(node, AppliedUndef):
             name = _RENAMED.get(name, name)
-            if name not in FUNCTIONS and name != "diff":
+            if name not in FUNCTIONS and name not in ("diff", "re", "im", "conj", "arg"):
                 raise ProblemError(f"sympy's {name} has no counterpart in pdsl.")
         return self._call(_name(name), *node.args)
 

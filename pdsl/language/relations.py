@@ -14,6 +14,7 @@ from dataclasses import replace
 from sympy import Expr, S
 
 from pdsl.language.calculus import dependence
+from pdsl.language.complex_parts import UNSOLVED_PARTS
 from pdsl.language.environment import BARE, OWN, Use
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.lowering import Lowering
@@ -81,11 +82,10 @@ def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: 
     `expand` carries out derivatives, and `iterated` writes an integral over a box as nested ones along its coordinates.
     """
     found: dict[frozenset[Expr], Relation] = {}
-    for index, written in entries_of(difference(lowering, line)).items():
+    for label, written in _real_entries(scope, difference(lowering, line)):
         residual = iterated(statement, scope.checked(scope.calculus.expand(written)))
-        label = scope.frame.label(index)
         if not jet_variables(residual):
-            if residual != 0 and len(scope.frame.space) > 1 and label:
+            if residual != 0 and label and (len(scope.frame.space) > 1 or label[-1] in ("re", "im")):
                 raise ProblemError(f"the component [{', '.join(label)}] of this line holds no field, and is not zero.")
             continue
         free = dependence(residual, statement.coordinates, statement.fields)
@@ -95,6 +95,23 @@ def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: 
     if not found:
         raise ProblemError("this line says nothing about the fields: none appears in it, or they cancel.")
     return list(found.values())
+
+
+def _real_entries(scope: Scope, quantity: Quantity) -> Iterator[tuple[tuple[str, ...], Expr]]:
+    """The components of a line with their labels. A complex one gives its real part, and then its imaginary part."""
+    for index, written in entries_of(quantity).items():
+        label = scope.frame.label(index)
+        if scope.names.eigenvalue:
+            holds_parts = any(jet.field not in scope.names.kinds for jet in jet_variables(written))
+            if holds_parts or written.has(*UNSOLVED_PARTS):
+                raise ProblemError(
+                    "an eigenproblem must be linear in the fields, and may hold no re, im, conj, abs or arg of them or "
+                    "of the eigenvalue. A line that only sets the size of the mode can be left out."
+                )
+        if scope.splitter.is_complex(written):
+            yield from zip([(*label, "re"), (*label, "im")], scope.splitter.split(written))
+        else:
+            yield label, written
 
 
 def _agreed_place(uses: set[Use], statement: Statement) -> dict[str, float]:
@@ -167,5 +184,5 @@ def _check_has_a_place(statement: Statement, condition: Relation) -> None:
         history *= TIME in statement.domain and " where " in condition.origin.text
         raise ProblemError(
             "this condition does not say where it holds. Add 'on boundary', or fix a coordinate of "
-            f"{field}({', '.join(statement.fields[field])}) at a number.{history}"
+            f"{statement.whole_field(field)}({', '.join(statement.fields[field])}) at a number.{history}"
         )

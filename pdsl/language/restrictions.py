@@ -30,6 +30,8 @@ _FACE_SAMPLES = 32  # enough that a level which vanishes on a tenth of a face is
 
 def restricted(statement: Statement, place: ConditionPlace, where: Expr) -> Expr:
     """A relation's `where` at this place. It is 1 if all of the place is left, and 0 if provably none is."""
+    if statement.moving:  # it is narrowed once the domain is mapped to a fixed one
+        return where
     if place.surface is None:
         where = _settled(statement, where, place.fixed)
         return _within_regions(statement, place, where) if place.face and statement.regions else where

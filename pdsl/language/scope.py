@@ -10,13 +10,16 @@ holds where its level is positive. A `Use` records how a text meets a coordinate
 import math
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
-from sympy import Expr
+from sympy import Expr, Float
 
 from pdsl.language import limits
 from pdsl.language.arithmetic import NOT_FINITE, SOUND, unrounded
+from pdsl.language.bounds import EXTENT_FACTOR, check_may_move, finite_interval, infinite_sign
 from pdsl.language.calculus import Calculus
+from pdsl.language.complex_parts import IMAGINARY, ComplexSplitter
 from pdsl.language.environment import Use, Value
 from pdsl.language.errors import ProblemError, blaming, outside
 from pdsl.language.frame import OrthonormalFrame, refuse_undefined
@@ -65,19 +68,21 @@ class Scope:
         self.source: Mapping[str, Any] = self.quantities.bare if self.quantities else source  # with no unit in a text
         self.statement: Statement | None = None  # once its equations are read
         self.calculus = Calculus(self.names.fields, self.names.space)
+        self.splitter = ComplexSplitter(self.calculus, self.names.complex_fields)
         self.frame = OrthonormalFrame(self.names.space, source.get("coordinates"))
         self.vectors = VectorCalculus(self.calculus, self.frame)
         self.tables = tuple(part for item in source.get("tables", {}).items() for part in _as_curves(*item))
         self.used: set[str] = set()  # the names that some text has mentioned
         self.spelled: dict[tuple[str, float], Expr] = {}  # how each place was last written, such as L for x = 0.1
         self.placing: set[str] = set()  # the unknowns whose guesses were used as numbers
+        self.farthest = 0.0  # of the places beyond the first cut of an infinite interval, which must then be moved
         self._parameters: dict[str, float] = {}
         self._precise: dict[str, Precise] = {}  # by the text of a constant
         self._unknowns: dict[str, Unknown] = {}
         self._formulas: dict[str, Expr] = {}
         self._intervals: dict[str, tuple[float, float]] = {}
         self._definitions: dict[tuple[str, frozenset[str]], tuple[Value, set[Use]]] = {}
-        self._may_substitute = "unknowns" in source or "eigenvalue" in source
+        self._may_substitute = "unknowns" in source or "eigenvalue" in source or bool(self.names.complex_fields)
         self._pending: list[str] = []
 
     def parameter(self, name: str) -> float:
@@ -97,19 +102,21 @@ class Scope:
         return self._unknowns[name]
 
     def constant(self, name: str) -> Expr:
-        """A parameter's symbol, or its formula if it follows from unknowns or the eigenvalue, to move with them."""
+        """A parameter's symbol, or its formula if it is complex, or must move with unknowns or the eigenvalue."""
         if not self._may_substitute or self.names.kinds[name] != "parameter":
             return symbol(name)
         if name not in self._formulas:
             with self._resolving(name):
-                formula = self.expression(self.source["parameters"][name])
+                formula = self.formula(self.source["parameters"][name])
+                if not self.lacks_value(real := self.splitter.split(formula).whole()):  # as in abs(1 + 1j)
+                    formula = real
             self._formulas[name] = formula if self._unknowns_in(formula) or self.lacks_value(formula) else symbol(name)
         return self._formulas[name]
 
     def lacks_value(self, formula: Expr) -> bool:
-        """Whether it is a constant that stands for no one number, since it follows from the eigenvalue."""
+        """Whether it is a constant that stands for no real number, since it is complex or holds the eigenvalue."""
         varying = {atom.name for atom in formula.free_symbols if not self._is_constant(atom.name)}
-        return varying == {self.names.eigenvalue}
+        return bool(varying) and varying <= {IMAGINARY.name, self.names.eigenvalue, f"im({self.names.eigenvalue})"}
 
     def known(self, text: str) -> float:
         """The value of a constant that follows from no unknown."""
@@ -135,18 +142,58 @@ class Scope:
         if coordinate not in self._intervals:
             texts = self.source["domain"][coordinate]
             with self._resolving(coordinate):
-                lower, upper = map(self._constant, texts)
-                for text in texts if "unknowns" in self.source else ():
-                    self.note_placing(self.expression(text))
-            if not 0 < upper - lower < math.inf:
+                lower, upper = (self._bound(coordinate, text, side) for text, side in zip(texts, (-1, 1)))
+            if not lower < upper or (upper - lower == math.inf and math.isfinite(lower) and math.isfinite(upper)):
                 message = f"{coordinate} must run from a lower to a higher bound, not from {lower:g} to {upper:g}."
                 raise ProblemError(message, origin_of(texts[1]))
             self._intervals[coordinate] = lower, upper
         return self._intervals[coordinate]
 
+    def _bound(self, coordinate: str, text: str, side: int) -> float:
+        """The number for one bound. If that moves, it is the infinity of its side, and its expression is noted."""
+        if sign := infinite_sign(self.names, parse_value(text)):
+            return sign * self.extent()
+        if (value := self._fixed_bound(text)) is not None:
+            return value
+        with blaming(origin_of(text)):
+            check_may_move(self.names, coordinate, bound := self.expression(text))
+        self.calculus.moving[coordinate, side * math.inf] = bound
+        return side * math.inf
+
+    def _fixed_bound(self, text: str) -> float | None:
+        """The value of a bound that is finite and does not move."""
+        if infinite_sign(self.names, parse_value(text)) or self.value(bound := self.expression(text)) is None:
+            return None
+        self.note_placing(bound)
+        return self._constant(text)
+
+    def moving_bounds(self, coordinate: str) -> tuple[Expr, Expr] | None:
+        """The two bounds of a coordinate as expressions, if one of them moves."""
+        lower, upper = (self.calculus.moving.get((coordinate, end), Float(end)) for end in self.interval(coordinate))
+        return None if lower.is_Number and upper.is_Number else (lower, upper)
+
+    @cached_property
+    def infinite(self) -> dict[str, tuple[bool, bool]]:
+        """Which of its bounds are written as inf, for each coordinate that has such a bound."""
+        found = {}
+        for name, texts in self.source.get("domain", {}).items():
+            lower, upper = (bool(infinite_sign(self.names, parse_value(text))) for text in texts)
+            if lower or upper:
+                found[str(name)] = lower, upper
+        return found
+
+    def extent(self) -> float:
+        """The number that inf stands for: the source's, or else a first cut well beyond the finite bounds."""
+        if not self.infinite:
+            raise ProblemError("inf belongs to an infinite interval, such as 'x: [0, inf]', and the domain has none.")
+        if "extent" in self.source:
+            return float(self.source["extent"])
+        bounds = [self._fixed_bound(text) for name in self.infinite for text in self.source["domain"][name]]
+        return EXTENT_FACTOR * max(1.0, *(abs(bound or 0) for bound in bounds))
+
     def nearness(self) -> Nearness:
         """The distances within which a face counts as lying on a level."""
-        return Nearness({name: self.interval(name) for name in self.names.space}, self.names.space)
+        return Nearness({name: finite_interval(*self.interval(name)) for name in self.names.space}, self.names.space)
 
     def may_be_inequality(self, name: str) -> bool:
         """Whether a name's text has the form of one. This is much quicker than finding its value."""
@@ -193,7 +240,12 @@ class Scope:
         return self._definitions[name, bound]
 
     def expression(self, text: str, bound: frozenset[str] = frozenset()) -> Expr:
-        """A lone expression, expanded."""
+        """A lone real expression, expanded."""
+        with blaming(origin_of(text)):
+            return self.splitter.real(self.formula(text, bound))
+
+    def formula(self, text: str, bound: frozenset[str] = frozenset()) -> Expr:
+        """A lone expression, expanded, which may be complex."""
         written = Lowering(self, text, bound).scalar(parse_value(text))
         with blaming(origin_of(text)):
             return self.checked(self.calculus.expand(written))
@@ -214,8 +266,12 @@ class Scope:
     def place(self, coordinate: str, value: float) -> float:
         """The value, which must lie within the coordinate's interval. One within rounding of a bound is that bound."""
         lower, upper = self.interval(coordinate)
+        is_cut_off = self.infinite.get(coordinate, (False, False))[value > 0]
+        if is_cut_off and abs(value) >= self.extent() and "extent" not in self.source:
+            self.farthest = max(self.farthest, abs(value))
+            return value
         for bound in (lower, upper):
-            if abs(value - bound) <= NEARNESS * (upper - lower):
+            if abs(value - bound) <= NEARNESS * (upper - lower if upper - lower < math.inf else abs(value)):
                 return bound
         if not lower < value < upper:
             raise ProblemError(outside(coordinate, value, lower, upper))
@@ -269,7 +325,7 @@ class Scope:
             raise ProblemError(message, origin_of(text))
         if parse_value(text).kind != "number":
             with unrounded():
-                constant = Lowering(self, text).scalar(parse_value(text))
+                constant = Lowering(self, text).real(parse_value(text), "this")
             self._precise[text] = exact = self._precise_value(self.calculus.expand(constant))
             # Otherwise the value stays as it is, so that it equals the same formula written elsewhere.
             if is_finite(exact) and not math.isclose(value, exact, rel_tol=SOUND):

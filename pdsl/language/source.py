@@ -5,6 +5,7 @@ That shape is called the source. Its texts are located: each is a `Text`, a stri
 the key that they are named after, and return it in that shape.
 """
 
+import math
 import numbers
 import re
 import sys
@@ -54,6 +55,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "coordinates": _system,
         "region": lambda value: _named(value, as_text, "rim: x^2 + y^2 < 1"),
         "fields": lambda value: _fields(value, _coordinates(source)),
+        "complex": _names,
         "eigenvalue": _eigenvalue,
         "parameters": lambda value: _named(value, _parameter, "k: 1"),
         "unknowns": _unknowns,
@@ -115,8 +117,8 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
         if not abs(value) <= sys.float_info.max:  # type: ignore[operator]
             raise ProblemError("a constant must be a finite real number.")
         return Text(str(value) if isinstance(value, numbers.Rational) else repr(float(value)))
-    if isinstance(value, complex):
-        raise ProblemError("complex numbers are not supported yet. Write real and imaginary parts as two fields.")
+    if isinstance(value, numbers.Complex) and not isinstance(value, bool):
+        return Text(f"({as_text(value.real)} {'-' if value.imag < 0 else '+'} {as_text(abs(value.imag))}j)")
     if isinstance(value, bool):
         raise ProblemError(f"expected mathematics, not {value}. In Python, write sympy.Eq(a, b) rather than a == b.")
     if isinstance(value, Mapping) and value:
@@ -253,7 +255,15 @@ def _interval(value: Any) -> list[Text]:
     if len(bounds := _items(value)) != 2:
         hint = " Write decimals with a point." if len(bounds) > 2 else ""
         raise ProblemError(f"an interval is two bounds in square brackets, as in [0, 1].{hint}")
-    return [as_text(bound) for bound in bounds]
+    return [_bound(bound) for bound in bounds]
+
+
+def _bound(value: Any) -> Text:
+    """One bound as text. Python's infinity, and YAML's `.inf`, read as the language's."""
+    if isinstance(value, float) and abs(value) == math.inf:
+        return Text(str(float(value)))
+    text = as_text(value)
+    return Text(text.lower().replace(".", ""), text.file, text.line) if re.fullmatch(r"[-+]?\.(?i:inf)", text) else text
 
 
 def _solvers_number(value: Any) -> float:
@@ -281,6 +291,9 @@ def _fields(value: Any, coordinates: list[str]) -> dict[Text, list[Text]]:
     def with_coordinates(item: Any) -> Any:
         if isinstance(item, Mapping):
             return item
+        if isinstance(item, str) and (call := re.fullmatch(rf"({NAME}) ?\(([\w, ]*)\)", item)):  # as in s(t)
+            origin = origin_of(item)
+            return {Text(call[1], origin.file, origin.line): re.findall(r"\w+", call[2])}
         return {_name(item): item.args if isinstance(item, AppliedUndef) else coordinates}
 
     return _named([with_coordinates(item) for item in _items(value)], _names, "T: [x, t]")

@@ -71,7 +71,7 @@ class Relation:
     where: Expr
     surface: str | None
     origin: Origin
-    component: tuple[str, ...] = ()  # the coordinates that name it within a line of vectors or tensors
+    component: tuple[str, ...] = ()  # the coordinates that name it within a tensor, and then any 're' or 'im'
     cuts: tuple[Expr, ...] = ()
 
 
@@ -176,23 +176,23 @@ class Statement:
     events: tuple[StateEvent, ...] = ()
     # The earlier time, such as t - tau, at which a jet variable is taken, by the name in `JetVariable.delay`.
     delays: Mapping[str, Expr] = field(default_factory=Frozen)
-    history: Mapping[str, Expr] = field(default_factory=Frozen)  # of each delayed field, before t starts
+    history: Mapping[str, Expr] = field(default_factory=Frozen)  # of each field that a delay reads before t starts
     # The lower and upper bound of each coordinate of which one moves, as expressions of t and of fields of t alone.
     # In `domain`, `Relation.fixed` and `JetVariable.at`, an infinity stands for a bound that moves.
     moving: Mapping[str, tuple[Expr, Expr]] = field(default_factory=Frozen)
+    # Which of its two ends were written as inf, for each coordinate with such an end. `domain` has them cut off.
+    infinite: Mapping[str, tuple[bool, bool]] = field(default_factory=Frozen)
     # The two members of `fields` that are the real and the imaginary part of each complex field.
     complex_fields: Mapping[str, tuple[str, str]] = field(default_factory=Frozen)
 
     @cached_property
     def kinds(self) -> tuple[ProblemKind, ...]:
         """The special kinds that the problem holds. Complex fields are not one, since their parts are plain fields."""
-        bounds = [bound for name, ends in self.domain.items() for bound in self.moving.get(name, ends)]
         held = {
             ProblemKind.EIGENVALUE: self.eigenvalue,
             ProblemKind.EVENTS: self.events,
             ProblemKind.DELAY: self.delays,
             ProblemKind.MOVING_BOUND: self.moving,
-            ProblemKind.INFINITE_BOUND: any(bound in (-math.inf, math.inf) for bound in bounds),
             ProblemKind.POINT_SOURCE: any(holds_point_source(e.written, self.space) for e in self.equations),
         }
         return tuple(kind for kind, is_held in held.items() if is_held)
@@ -228,6 +228,10 @@ class Statement:
         if self.system == "cylindrical":
             return symbol("r") if {"theta", "θ"} & set(self.space) else 2 * pi * symbol("r")
         return S.One
+
+    def whole_field(self, name: str) -> str:
+        """The complex field of which this is a part, or else the field itself."""
+        return next((whole for whole, parts in self.complex_fields.items() if name in parts), name)
 
     def is_interface(self, surface: str | None) -> bool:
         """Whether this surface is the boundary of a part, which has the domain on both its sides."""

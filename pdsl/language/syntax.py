@@ -20,6 +20,14 @@ if TYPE_CHECKING:
 NAME = r"[^\W\d_]\w*"
 KEYWORDS = ("on", "where", "and", "or", "not")
 _WHERE_UNITS_GO = "Only the number of a parameter or a bound carries one, in a problem that has the key 'units'."
+# Advice on the words by which people add a clause to a line.
+_CLAUSES = {
+    "when": "A jump of the state belongs under 'events'. A condition is narrowed by 'where', as in 'where t <= 0'.",
+    "for": "A condition is narrowed by 'where', as in 'u = 1 where t <= 0'.",
+    "if": "Write if(x > 0, a, b) in an expression, 'where' after a condition, and 'when' after an event.",
+    "at": "Give the place as an argument, as in u(0, t) = 1. An event says 'when t > 5'.",
+    "as": "Give the limit as an argument, as in u(inf) = 1.",
+}
 
 _GRAMMAR = rf"""
 line: any [EQUALS any] [_ON NAME] [_WHERE any]
@@ -60,7 +68,7 @@ CLOSE: ")"
 OPEN_VECTOR: "["
 CLOSE_VECTOR: "]"
 NAME: /{NAME}/
-NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?/
+NUMBER: /([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?(j(?!\w))?/
 %ignore " "
 """
 
@@ -177,6 +185,10 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
         if token.type == "NUMBER" and previous[0][0].isdigit():
             return "two numbers follow each other. Write a number without gaps, and a product with its '*'.", span
+        if token in ("i", "I", "j") and previous[0][0].isdigit():
+            return f"an operator is missing before '{token}'. An imaginary number is written {previous[0]}j.", span
+        if token in _CLAUSES:
+            return f"'{token}' cannot stand here. {_CLAUSES[token]}", span
         unit = f". If {token} is a unit: {_WHERE_UNITS_GO}" if re.search(r"(^|= )[-+0-9.eE]+ $", text[:start]) else ""
         return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}{unit}", span
     if token.type == "EQUALS":

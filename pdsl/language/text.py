@@ -17,7 +17,7 @@ _SIGNS = str.maketrans(
     dict.fromkeys(DASHES, "-")
     | dict.fromkeys("×·⋅∗", "*")
     | dict.fromkeys("’′", "'")
-    | {"″": "''", "÷": "/", "≤": "<=", "≥": ">="}
+    | {"″": "''", "÷": "/", "≤": "<=", "≥": ">=", "∞": "inf"}
 )
 
 

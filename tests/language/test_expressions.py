@@ -100,7 +100,7 @@ def test_primitives_and_printing(rod, text, expected):
         ("sinn(x)", "Did you mean 'sin'"),
         ("U", "Did you mean 'u'"),
         ("e^x", "exp(1)"),
-        ("i*u", "not supported yet"),
+        ("i*u", "is written 1j"),
         ("u_y", "coordinates x, t"),
         ("u'", "u_x"),
         ("u(t, 0)", "u(x, t)"),

@@ -130,7 +130,7 @@ def _contradiction(statement: Statement, earlier: Relation, later: Relation, poi
     """The error that cites both lines, and the place."""
     narrowed = earlier.where != 1 or later.where != 1 or later.surface
     names = {*earlier.fixed, *later.fixed, *(later.free if narrowed else ())}
-    place = place_text({name: point[name] for name in statement.coordinates if name in names})
+    place = place_text({name: point[name] for name in statement.coordinates if name in names}, statement)
     return ProblemError(
         f"this contradicts {earlier.origin.cite()}{place and ' at '}{place}. "
         "No condition overrides another: remove one, or keep them apart with 'where'.",

@@ -18,7 +18,7 @@ from pdsl.language.kinds import ProblemKind, undeclared
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Convolve, Diff, Integral, JetVariable, SpaceIntegral, jet_variables, symbol
 
-_COMPATIBLE = (ProblemKind.EIGENVALUE, ProblemKind.INFINITE_BOUND, ProblemKind.POINT_SOURCE)
+_COMPATIBLE = (ProblemKind.EIGENVALUE, ProblemKind.POINT_SOURCE)
 
 
 def check_eigenproblem(statement: Statement) -> None:

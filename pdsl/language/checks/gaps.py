@@ -39,11 +39,12 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
     """
     statement = system.statement
     field, order = _likeliest(needs, coordinate, gap)
+    whole = statement.whole_field(field)
     if gap.surface:
-        message = f"a condition on {field} is missing on {gap.surface}"
+        message = f"a condition on {whole} is missing on {gap.surface}"
     else:
-        quantity = to_text(JetVariable(field, (coordinate,) * order).symbol)
-        message = f"a condition on {quantity} is missing at {place_text(gap.fixed)}"
+        quantity = to_text(JetVariable(whole, (coordinate,) * order).symbol)
+        message = f"a condition on {quantity} is missing at {place_text(gap.fixed, statement)}"
     narrowed = [condition for condition in gap.serving if condition not in gap.held and condition.where != 1]
     is_part_of_place = bool(narrowed) or gap.surface == BOUNDARY
     if is_part_of_place:
@@ -57,8 +58,8 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
         """Returns the text of a homogeneous condition at the gap, on the field's derivative of this order."""
         clause = " where ..." if is_part_of_place else ""
         if gap.surface:
-            return f"{f'dn({field})' if derivatives else field} = 0 on {gap.surface}{clause}"
-        jet = JetVariable(field, (coordinate,) * derivatives)
+            return f"{f'dn({whole})' if derivatives else whole} = 0 on {gap.surface}{clause}"
+        jet = JetVariable(whole, (coordinate,) * derivatives)
         return f"{to_text(jet.symbol, statement, gap.fixed)} = 0{clause}"
 
     stress = _stress_of(system, field) if coordinate in statement.space else None
