@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.language.experiments import Experiment
+from pdsl.language.kinds import ProblemKind, undeclared
 from pdsl.language.statement import Statement
 from pdsl.solvers.memo import Memo
 
@@ -98,6 +99,8 @@ class Solver(ABC):
 
     name: ClassVar[str]
     description: ClassVar[str] = "classical"  # as in "an independent classical solution", where it is the reference
+    uses_device: ClassVar[bool] = False  # whether it computes on the task's device, and not always on the host
+    kinds: ClassVar[frozenset[ProblemKind]] = frozenset()  # the special kinds of problem that it takes
     budgets: ClassVar[tuple[str, ...]] = ("reference",)  # the options that may differ when a solve is resumed
 
     @property
@@ -124,6 +127,10 @@ class Solver(ABC):
     def beats_tol_cheaply(self, statement: Statement) -> bool:
         """Whether an answer a hundred times more accurate costs only a few times as much, so that a fit may ask."""
         return False
+
+    def refusal(self, statement: Statement) -> str | None:
+        """Why the method cannot take the problem: a special kind that it has not declared, or else its objection."""
+        return undeclared(statement.kinds, self.kinds) or self.objection(statement)
 
     @abstractmethod
     def objection(self, statement: Statement) -> str | None:

@@ -272,7 +272,7 @@ class _Run:
             options=options_of(self.solver),
             tol=self.task.tol,
             seed=self.task.seed,
-            device=self.task.device,
+            device=self.task.device if self.solver.uses_device else "cpu",
             seconds=seconds,
             errors=errors,
             scales=scales,

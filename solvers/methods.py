@@ -18,19 +18,19 @@ _LAST_RESORT = Pinn  # it takes nearly any problem, but slowly
 
 def objections(statement: Statement) -> dict[str, str | None]:
     """For each method, why it cannot take the problem, or None if it can."""
-    return {name: method().objection(statement) for name, method in METHODS.items()}
+    return {name: method().refusal(statement) for name, method in METHODS.items()}
 
 
 def choose(statement: Statement, method: str | Solver) -> Solver:
     """The solver to run, or an error that says why there is none."""
     if method == "auto":
         for solver in [*_preferred(statement), _LAST_RESORT()]:
-            if solver.objection(statement) is None:
+            if solver.refusal(statement) is None:
                 return solver
         reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())
         raise ProblemError(f"no method can take this problem.{reasons}")
     solver = method if isinstance(method, Solver) else _named(method)
-    if why := solver.objection(statement):
+    if why := solver.refusal(statement):
         able = [f"'{name}'" for name, reason in objections(statement).items() if reason is None]
         advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
         raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
@@ -40,12 +40,12 @@ def choose(statement: Statement, method: str | Solver) -> Solver:
 def reference_for(statement: Statement) -> Solver | None:
     """The method whose checked answer judges a network's on this problem, if any can take it."""
     references = (solver.as_reference() for solver in _preferred(statement))
-    return next((solver for solver in references if solver and solver.objection(statement) is None), None)
+    return next((solver for solver in references if solver and solver.refusal(statement) is None), None)
 
 
 def _preferred(statement: Statement) -> list[Solver]:
     """The methods that state a preference for this problem, the highest first."""
-    solvers = [method() for method in METHODS.values()]
+    solvers = [method() for method in METHODS.values() if method.kinds.issuperset(statement.kinds)]
     stated = [(preference, solver) for solver in solvers if (preference := solver.preference(statement)) is not None]
     return [solver for _, solver in sorted(stated, key=lambda pair: -pair[0])]
 

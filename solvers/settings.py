@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pdsl.language.errors import ProblemError
+from pdsl.numerics.devices import own_device
 from pdsl.solvers.base import Task
 
 
@@ -26,6 +27,7 @@ def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
 
         torch.get_num_threads()  # Else a new thread's first products ignore set_num_threads, and round differently.
         try:
+            device = own_device(str(device))
             torch.ones(1, dtype=torch.float64, device=device).item()
         except (RuntimeError, AssertionError, TypeError, ImportError) as error:
             reason = str(error).splitlines()[0]
