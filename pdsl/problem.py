@@ -114,11 +114,42 @@ class Problem:
         unfinished work. `resume` goes on from such a file, or from a solution, checked or not.
         """
         from pdsl.solvers import resuming, solving
+        from pdsl.solvers.computing import computing_on
 
         _refuse_input(self.statement, checkpoint)
+        if self.statement.eigenvalue and not self.statement.unknowns:
+            if resume is not None:
+                raise ProblemError("an eigenproblem cannot be resumed. Solve it afresh.")
+            (first,) = self.modes(1, 0, method, tol, seed, max_seconds, device, progress)
+            if checkpoint is not None:
+                first.save(checkpoint)
+            return first
         settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
         solve = resuming.fit if self.statement.unknowns else solving.solve
-        return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
+        with computing_on(device):
+            return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
+
+    def modes(
+        self,
+        count: int = 1,
+        near: complex = 0,
+        method: str | Solver = defaults.METHOD,
+        tol: float = defaults.TOL,
+        seed: int = defaults.SEED,
+        max_seconds: float = defaults.MAX_SECONDS,
+        device: str = defaults.DEVICE,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> list[Solution]:
+        """The `count` modes of an eigenproblem whose eigenvalues are nearest to `near`, the nearest first.
+
+        `tol` bounds the error of each mode, and that of its eigenvalue relative to the value.
+        """
+        from pdsl.solvers.eigen.modes import find_modes
+        from pdsl.solvers.settings import make_task
+
+        if self.statement.unknowns:
+            raise ProblemError("modes needs a value for every unknown. Fit them with solve, and give them by replace.")
+        return find_modes(self.statement, count, near, method, make_task(tol, seed, max_seconds, device), progress)
 
     def solve_batch(
         self,
@@ -137,13 +168,15 @@ class Problem:
         Runs that cannot share a mesh go to the `executor`, or else to processes on this machine.
         """
         from pdsl.solvers.batches.batch import solve_batch
+        from pdsl.solvers.computing import computing_on
         from pdsl.solvers.settings import make_task
 
         task = make_task(tol, defaults.SEED, max_seconds, device)
         # Names may be sympy's symbols.
         parameters = {str(name): values_in_system(self._source, str(name), part) for name, part in parameters.items()}
         points = {str(name): values for name, values in points.items()}
-        return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
+        with computing_on(device):
+            return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
 
     def simulate(self, runs: int = 100, dt: float | None = None, **settings: Any) -> xarray.Dataset:
         """Runs with the unknowns drawn from their ranges, recorded every `dt`.
@@ -152,9 +185,11 @@ class Problem:
         `tol`, `seed`, `max_seconds`, `device` and `progress`.
         """
         from pdsl.solvers.batches.simulation import simulate
+        from pdsl.solvers.computing import computing_on
 
         _refuse_input(self.statement, settings.get("output"))
-        return simulate(self.statement, runs, dt, **settings)
+        with computing_on(settings.get("device", defaults.DEVICE)):
+            return simulate(self.statement, runs, dt, **settings)
 
     def train(self, method: str = "cnn", **settings: Any) -> Identifier:
         """A network that reads the unknowns from `window` frames, `dt` apart, trained within `max_seconds`.
@@ -162,12 +197,14 @@ class Problem:
         Further settings are `grid`, `sensors`, `observed`, `targets`, `noise`, `runs`, `data`, `steps`, `checkpoint`,
         `memory_gb`, `tol`, `seed`, `device` and `progress`.
         """
+        from pdsl.solvers.computing import computing_on
         from pdsl.solvers.identifiers.training import train
 
         inputs = (*self.statement.inputs, *files_of(settings.get("data")))
         statement = dataclasses.replace(self.statement, inputs=inputs)
         _refuse_input(statement, settings.get("checkpoint"))
-        return train(statement, method, **settings)
+        with computing_on(settings.get("device", defaults.DEVICE)):
+            return train(statement, method, **settings)
 
     def __setattr__(self, name: str, value: object = None) -> NoReturn:
         raise AttributeError("a problem cannot be changed; use problem.replace(...)")

@@ -22,6 +22,7 @@ import numpy as np
 
 from pdsl.fields.base import Floats, Record
 from pdsl.language.errors import ProblemError
+from pdsl.numerics.memory import is_out_of_memory
 from pdsl.results.files import FilePath, replacing
 from pdsl.results.sampling import Samples
 
@@ -122,6 +123,8 @@ def reading(path: FilePath) -> Iterator[None]:
     try:
         yield
     except (OSError, LookupError, ValueError, TypeError, AttributeError, ArithmeticError, RuntimeError) as error:
+        if is_out_of_memory(error):  # which says nothing about the file
+            raise
         raise ProblemError(f"{path} is damaged and cannot be loaded ({error}).") from error
 
 

@@ -28,3 +28,4 @@ class Report:
     details: Mapping[str, Any]
     audit: str = ""  # what the answer was audited against; empty if it was not
     notes: tuple[str, ...] = ()  # what else the user should know of this answer
+    eigenvalue_error: float = 0.0  # absolute, of the eigenvalue of a mode

@@ -216,9 +216,8 @@ class SolvedExpression:
             within = all(statement.domain[c][0] <= at <= statement.domain[c][1] for c, at in section.fixed.items())
             if fields is None or not within:
                 return np.array(np.nan)
-            return np.array(
-                sign * _greatest(Section(statement, fields, sign * self._stated_in(statement), section.fixed))
-            )
+            moved = Section(statement, fields, sign * self._stated_in(statement), section.fixed)
+            return np.array(sign * greatest(moved)[1])
 
         value = self(**place)
         error = np.hypot(self._solver_error(place), standard_error(self.solution, value, read))
@@ -257,10 +256,10 @@ def _spans_a_mesh(section: Section) -> bool:
     return has_mesh and not set(section.free).isdisjoint(section.statement.space)
 
 
-def _greatest(section: Section) -> float:
-    """The greatest value of a section, without an error. NaN if it has none."""
+def greatest(section: Section) -> tuple[Floats, float]:
+    """The free coordinates of a section's greatest value, and that value, without an error. NaN if it has none."""
+    nowhere = np.full(len(section.free), np.nan), np.nan
     if _spans_a_mesh(section):
-        found = highest_on_mesh(section)
-        return found[1] if found else np.nan
-    summit = highest(section, lambda places: np.zeros(places.shape[:-1]))
-    return float(section.values(summit.place[None])[0]) if summit else np.nan
+        return highest_on_mesh(section) or nowhere
+    summit = highest(section, lambda places: np.full(places.shape[:-1], np.inf))
+    return (summit.place, float(section.values(summit.place[None])[0])) if summit else nowhere

@@ -85,7 +85,16 @@ def smooth_error(
             raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
+        for part in _eigenvalue_parts(statement, expression):
+            moved = expression.xreplace({part: part + report.eigenvalue_error})
+            error += np.abs(read_values(statement, moved, fields, points) - values)
     return error
+
+
+def _eigenvalue_parts(statement: Statement, expression: Expr) -> list[Expr]:
+    """The symbols of the real and the imaginary part of a mode's eigenvalue, as far as the expression holds them."""
+    names = (statement.eigenvalue, f"im({statement.eigenvalue})") if statement.eigenvalue else ()
+    return [symbol(name) for name in names if expression.has(symbol(name))]
 
 
 def _is_false_limit(solution: SolutionData, expression: Expr, points: Mapping[str, Floats]) -> Flags:

@@ -1,0 +1,235 @@
+"""The entry to an eigenproblem: passes of refinement until every wanted mode is within tol and passes its audit.
+
+A pass is one solve of the whole problem, each finer than the last, and the change between two gives the error, as in
+`refinement`. A root is the eigenvalue, or its square. The audit tests an answer against the equations as stated, and a
+defect is a place where it fails.
+"""
+
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from numbers import Complex, Integral
+from typing import Any
+
+import numpy as np
+
+from pdsl.compiler.audit import Answer, Defect, audit
+from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.point import Point
+from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.statement import Statement
+from pdsl.numerics.bisection import watched_by
+from pdsl.numerics.threads import one_blas_thread
+from pdsl.results.report import Report
+from pdsl.results.solution import Solution
+from pdsl.solvers.advice import looser_tol
+from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.classical import ClassicalSolver
+from pdsl.solvers.discretisation.estimator import SLOW_RATIO, SMOOTH_RATIO, ErrorEstimator, remainder_factor
+from pdsl.solvers.eigen.adaptive import AdaptiveModes, TooFewModes
+from pdsl.solvers.eigen.comparison import compared
+from pdsl.solvers.eigen.lowering import Eigenproblem, eigenproblem_of
+from pdsl.solvers.eigen.solutions import mode_solution
+from pdsl.solvers.eigen.spectrum import ShiftInvert, Spectrum
+from pdsl.solvers.methods import METHODS, _named
+from pdsl.solvers.settings import options_of
+
+_MOST_MODES = 2000  # the basis of the iteration has twice as many vectors, and is orthogonalised densely
+_MOST_PASSES = 12
+_TIGHTENING = 8  # of the target, from one pass to the next
+_LEAST_TARGET = 1e-12  # the iteration leaves about a tenth of this in a mode
+_PATIENCE = 3  # passes in which the change does not halve, after which refinement is given up
+_ROUNDING_LEVEL = 1e-7  # changes that stall below it are taken for rounding errors
+
+
+@one_blas_thread()
+def find_modes(
+    statement: Statement,
+    count: Any,
+    near: Any,
+    method: str | Solver,
+    task: Task,
+    progress: Callable[[Progress], None] | None = None,
+) -> list[Solution]:
+    """The `count` modes whose eigenvalues are nearest to `near`, each checked to the task's tol, or an error."""
+    if statement.eigenvalue is None:
+        raise ProblemError("this problem has no modes, since it names no 'eigenvalue'. Use solve.")
+    if not isinstance(count, Integral) or not 1 <= int(count) <= _MOST_MODES:
+        raise ProblemError(f"the number of modes must be a whole number from 1 to {_MOST_MODES}, not {count!r}.")
+    if not isinstance(near, Complex) or not np.isfinite(complex(near)):
+        raise ProblemError(f"near must be a real or complex number, not {near!r}.")
+    problem = eigenproblem_of(statement)
+    solver = solver_for(problem.real, method)
+    run = _ModeRun(problem, solver, ShiftInvert(problem, int(count), complex(near)), task, progress)
+    try:
+        with np.errstate(all="ignore"), watched_by(task.check_deadline):
+            return run.until_checked()
+    except Unsupported as reason:
+        raise ProblemError(f"{solver.name} cannot take this problem: {reason}.") from None
+    except TooFewModes as few:
+        found = f"only {few.count} modes, not {count}" if few.count else f"no mode for any value of {problem.name}"
+        raise ProblemError(f"this problem has {found}.") from None
+    except np.linalg.LinAlgError:
+        raise run.failure("A coefficient has no finite value in parts of the domain.") from None
+    except Stalled as stall:
+        raise run.failure(str(stall)) from None
+    except OutOfTime as late:
+        reason = str(late) or f"It ran out of its {task.deadline - task.began:g} s."
+        raise run.failure(f"{reason} Allow a larger max_seconds.") from None
+    except MemoryError:
+        raise run.failure("It ran out of memory. Free some.") from None
+
+
+def solver_for(real: Statement, method: str | Solver) -> ClassicalSolver:
+    """The method that is to discretise an eigenproblem's `real` statement, or an error that names those which can."""
+    classical = [solver for own in METHODS.values() if isinstance(solver := own(), ClassicalSolver)]
+    if method == "auto":
+        tried: list[Solver] = sorted(classical, key=lambda solver: -(solver.preference(real) or 0.0))
+    else:
+        tried = [method if isinstance(method, Solver) else _named(method)]
+    reasons = {}
+    for solver in tried:
+        reasons[solver.name] = solver.objection(real) if isinstance(solver, ClassicalSolver) else "it has an eigenvalue"
+        if isinstance(solver, ClassicalSolver) and reasons[solver.name] is None:
+            return solver
+    if method == "auto":
+        raise ProblemError(
+            "no method can take this problem." + "".join(f"\n    {n}: {why}" for n, why in reasons.items())
+        )
+    able = [f"'{solver.name}'" for solver in classical if solver.objection(real) is None]
+    advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
+    raise ProblemError(f"{tried[0].name} cannot take this problem: {reasons[tried[0].name]}. {advice}")
+
+
+class _ModeRun:
+    """The passes of one eigenproblem, and the best modes so far."""
+
+    def __init__(
+        self,
+        problem: Eigenproblem,
+        solver: ClassicalSolver,
+        search: ShiftInvert,
+        task: Task,
+        progress: Callable[[Progress], None] | None,
+    ) -> None:
+        self.problem = problem
+        self.solver = solver
+        self.search = search
+        self.task = replace(task, report=self._show) if progress else task
+        self.progress = progress
+        self.history: list[tuple[float, float]] = []  # the seconds and the error of each comparison
+        self.changes: list[float] = []
+        self.defects: list[Defect] = []  # of the last audit
+
+    @property
+    def _least_error(self) -> float:
+        return min((error for _, error in self.history), default=np.inf)
+
+    def _show(self, activity: str) -> None:
+        assert self.progress
+        self.progress(Progress(self.solver.name, activity, self._least_error if self.history else None))
+
+    def failure(self, reason: str) -> ConvergenceError:
+        """The error to raise, which first says how far the passes came."""
+        name = self.solver.name
+        if self.defects:
+            worst = self.defects[0]
+            return ConvergenceError(
+                f"{name}'s mode fails its audit: {worst.relation.origin.cite()} {worst.what}. {reason}"
+            )
+        if self._least_error == np.inf:
+            return ConvergenceError(f"{name} reached no modes that it could check. {reason}")
+        reached = f"{name} reached an estimated error of {self._least_error:.1e}, not {self.task.tol:g}."
+        return ConvergenceError(f"{reached} {reason}{looser_tol(self._least_error)}")
+
+    def until_checked(self) -> list[Solution]:
+        """Refines until the modes of a pass are accepted. Raises Stalled if none are."""
+        problem = self.problem
+        system = self.solver.discretise(problem.real, self.task.tol, problem.varying)
+        if system.plan.march:  # its conditions are all at one end, and zero
+            raise TooFewModes(0)
+        level = self.solver.level(system, self.task, max(self.task.tol, _LEAST_TARGET))
+        estimator = ErrorEstimator(system, halving=not level.adaptive)
+        modes = AdaptiveModes(self.search, system, level)
+        if level.adaptive:
+            system = system.graded_for_layers(Point([np.zeros((1, system.size))])) or system
+        coarse = None
+        for _ in range(_MOST_PASSES):
+            fine = modes.solve(level, system)
+            fields = fine.system.fields(fine.modes[: self.search.count].real.sum(axis=0)[None])
+            is_slow = estimator.singular or estimator.halving or fine.system.has_singular_corners(fields)
+            if coarse and (solutions := self._accepted(fine, coarse, is_slow, estimator.rough)):
+                return solutions
+            self._check_progress()
+            system = fine.system.at_defects(self.defects) if self.defects else fine.system
+            if level.adaptive:
+                system = system.after_pass(fields, has_compared=bool(self.changes))
+            system = system.finer(smooth=level.adaptive and not estimator.has_jumps)
+            level = replace(level, target=max(level.target / _TIGHTENING, _LEAST_TARGET))
+            coarse = fine
+        raise Stalled(f"It did not settle in {_MOST_PASSES} refinements.")
+
+    def _accepted(self, fine: Spectrum, coarse: Spectrum, is_slow: bool, is_erratic: bool) -> list[Solution] | None:
+        """The finer pass's modes, if they are within tol and pass the audit.
+
+        `is_slow` says that there is a singularity, and `is_erratic` that two passes may agree by chance.
+        """
+        task = self.task
+        modes = compared(fine, coarse, self.search.count, task.tol, self.problem.scale)
+        before = self.changes[-1] if self.changes else np.nan
+        self.changes.append(max(mode.change for mode in modes))
+        factor = float(remainder_factor(self.changes[-1], before, SLOW_RATIO if is_slow else SMOOTH_RATIO))
+        margin = fine.system.model_error + (np.nan_to_num(before, nan=np.inf) / 2 if is_erratic else 0.0)
+        self.history.append((time.monotonic() - task.began, float(factor * self.changes[-1] + margin)))
+        if not self.history[-1][1] <= task.tol:
+            return None
+        report = Report(
+            method=self.solver.name,
+            options=options_of(self.solver),
+            tol=task.tol,
+            seed=task.seed,
+            device=task.device,
+            seconds=0.0,
+            errors={},
+            scales={},
+            check="the mode on a coarser grid",
+            factor=factor,
+            margin=float(margin),
+            history=tuple(self.history),
+            details={"unknowns": fine.system.size, **fine.system.details},
+        )
+        solutions = []
+        for mode in modes:
+            solution = self._audited(mode_solution(self.problem, mode, (fine.system, coarse.system), report))
+            if self.defects:
+                return None
+            solutions.append(solution)
+        seconds = time.monotonic() - task.began
+        return [replace(own, report=replace(own.report, seconds=seconds)) for own in solutions]
+
+    def _audited(self, solution: Solution) -> Solution:
+        """The solution with what the audit checked. Any defects are left in `defects`."""
+        report = solution.report
+        assert solution.companion
+        findings = audit(
+            Answer(solution.statement, solution.fields, solution.companion, report.scales, report.tol, self._tick)
+        )
+        self.defects = findings.defects
+        return replace(solution, report=replace(report, audit=findings.summary(report.tol)))
+
+    def _tick(self) -> None:
+        self.task.tick("auditing")
+
+    def _check_progress(self) -> None:
+        """Raises Stalled if the changes have stopped falling."""
+        changes = self.changes
+        if len(changes) <= _PATIENCE or min(changes[-_PATIENCE:]) < min(changes[:-_PATIENCE]) / 2:
+            return
+        if self.defects:
+            raise Stalled("Refining there does not mend it.")
+        if min(changes) < _ROUNDING_LEVEL:
+            raise Stalled("Rounding errors keep it from doing better.")
+        raise Stalled(
+            f"The nearest values of {self.problem.name} do not settle as the grid is refined, as in a continuous "
+            "spectrum, or where they are very sensitive to rounding. Ask for fewer, or for those near another value."
+        )
