@@ -12,6 +12,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.delayed_fields import DelayViews
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import uses_of_parts
 from pdsl.compiler.evaluation import evaluate
@@ -20,8 +21,8 @@ from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import NEARNESS, Relation, Statement
-from pdsl.language.symbols import Integral, Lookup, jet_variables, normal
+from pdsl.language.statement import NEARNESS, TIME, Frozen, Relation, Statement
+from pdsl.language.symbols import If, Integral, Lookup, jet_variables, normal, symbol
 from pdsl.numerics.polynomials import subdivided
 
 _POINTS = 100_000  # of a box, which a field on a grid evaluates in milliseconds
@@ -31,7 +32,12 @@ _NODES_ON_A_SHAPE = 4000  # at least; they are scattered, which costs more
 
 def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: float) -> None:
     """Raises a ProblemError that cites the line, if a table is in use where its argument lies beyond its span."""
-    for relation in statement.relations if statement.tables else ():
+    if not statement.tables:
+        return
+    histories = list(_histories(statement))
+    views = DelayViews(statement)
+    statement, fields = views.statement, views.fields(fields)
+    for relation in (*statement.relations, *histories):
         residual = as_plain_integrals(statement, relation.residual)
         for call, used, integrals in _calls(residual, relation.where, ()):
             argument = call.args[2]
@@ -52,6 +58,17 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
                     f"{values[mask][beyond.argmax()]:g}. Extend the table.",
                     relation.origin,
                 )
+
+
+def _histories(statement: Statement) -> Iterator[Relation]:
+    """For each delayed value in a relation, one that holds its history for as long as that is read."""
+    for relation in statement.relations:
+        for jet in jet_variables(relation.residual):
+            if jet.delay and jet.field in statement.history:
+                time = statement.delays[jet.delay]
+                value = statement.history[jet.field].xreplace({symbol(TIME): time})
+                is_read = If(statement.domain[TIME][0] - time, 1, 0)
+                yield Relation(value, value, statement.fields[jet.field], Frozen(), is_read, None, relation.origin)
 
 
 def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterator[tuple[Expr, Expr, tuple[Expr, ...]]]:

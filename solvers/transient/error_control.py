@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.compiler.auxiliary_fields import delayed_values
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
@@ -62,6 +63,8 @@ class ErrorControl:
         self._highest_terms = highest_terms(method.nodes)
         self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
         self._is_pressure = np.array([system.has_pressure and not march.orders.get(name) for name in level.plan.fields])
+        # A delayed value's error is that of the past, which no shorter step or finer mesh would mend.
+        self._is_delayed = np.array([name in delayed_values(level.plan.lowered) for name in level.plan.fields])
         self._safeguards = safeguards
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
@@ -109,7 +112,8 @@ class ErrorControl:
 
     def in_a_cell(self, youth: float) -> Floats:
         """The error that the mesh may leave in each field. A pressure, as the square of a speed, grows late."""
-        return self._level.allowed(self._reach, self.sizes) / youth ** np.where(self._is_pressure, 1.0, 0.5)
+        allowed = self._level.allowed(self._reach, self.sizes) / youth ** np.where(self._is_pressure, 1.0, 0.5)
+        return np.where(self._is_delayed, np.inf, allowed)
 
     def in_a_step(self, system: Discretisation, state: Floats, step: float, increments: Floats | None = None) -> Floats:
         """The error that a step from this state may leave in each field, given its increments if they are known."""
@@ -190,7 +194,7 @@ class ErrorControl:
         if slope is not None:
             kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate
             errors = np.maximum(errors, system.norms(kink * step * self._method.fractions[0]) / allowed)
-        return float(errors.max())
+        return float(errors[~self._is_delayed].max())
 
     def speed_error(
         self, system: Discretisation, start: list[Floats], increments: Floats, step: float, youth: float

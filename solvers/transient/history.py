@@ -5,6 +5,7 @@ A march is an integration in time, or along the coordinate that plays its part. 
 about its mean.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Floats
-from pdsl.numerics.polynomials import Nodes
+from pdsl.numerics.polynomials import Nodes, basis
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.result import PassResult
@@ -47,6 +48,27 @@ class History:
             self._runs.append((system.without_caches(), []))
         self.times.append(end)
         self._runs[-1][1].append(values)
+
+    def states_at(self, times: Floats, order: int, system: Discretisation, until: float) -> Floats:
+        """A derivative in time at earlier times of a forward march, as (times, unknowns) on the mesh of `system`.
+
+        At the end of a step it is that of the next step, unless that starts at `until` or later.
+        """
+        last = min(bisect_left(self.times, until), len(self)) - 1
+        numbers = np.array([min(bisect_right(self.times, time) - 1, last) for time in times.tolist()])
+        begins, ends = np.array([self.times[number : number + 2] for number in numbers]).T
+        halves = (ends - begins) / 2
+        weights = basis(self.nodes, (times - begins) / halves - 1, order) / halves[:, None] ** order
+        states = np.empty((len(times), system.size))
+        first = 0  # the number of each run's first step
+        for source, steps in self._runs:
+            if (own := (first <= numbers) & (numbers < first + len(steps))).any():
+                values = np.array([steps[number - first] for number in numbers[own]])
+                found = np.einsum("tn,tnu->tu", weights[own], values - values[:, :1]) + (0 if order else values[:, 0])
+                is_current = steps is self._runs[-1][1] and system is self._current
+                states[own] = found if is_current else system.transfer(found, source)
+            first += len(steps)
+        return states
 
     def first_norms(self) -> Floats:
         """Each field's RMS at the start."""

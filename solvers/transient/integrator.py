@@ -16,11 +16,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.radau import Stages, radau
@@ -29,7 +28,7 @@ from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Un
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.breakdown import BreakdownMonitor
-from pdsl.solvers.transient.clock import Clock, in_pairs, with_stops
+from pdsl.solvers.transient.clock import Clock
 from pdsl.solvers.transient.error_control import ErrorControl
 from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
@@ -41,9 +40,9 @@ from pdsl.solvers.transient.radau_step import RadauStepSolver
 from pdsl.solvers.transient.retries import resolving_growth, with_ripples
 from pdsl.solvers.transient.safeguards import Safeguards
 from pdsl.solvers.transient.step_size import FAILED_ITERATION_CUT, UNRESOLVED_CUT, StepSizeController, toward_stop
+from pdsl.solvers.transient.stops import breaks_and_stops
 
 _FIRST_STEP = 0.1  # of the span. A bold first try also shows how large the fields will be.
-_MANY_STOPS = 100  # as a moving source makes: then they, and not the error, would set the cost
 _TOLERABLE = 4.0  # squared excess of a mesh's error, up to which it is refined after the step and not before
 _GROWTH_LEEWAY = 1.2  # times the longest step that growing modes allow: a step that is taken need not be redone
 _ITERATION_AIM = 0.5  # of the tolerance, for the iterations' errors of all steps together
@@ -52,8 +51,6 @@ _ITERATED = 1e-12  # of a field's size: the least error that an iterative solver
 _MOST_GAIN = 1e6  # that an iteration allows for. From a usual tolerance it then reaches the least error anyway.
 _PATIENCE = 6  # steps held back by the iteration, before a sturdier linear solver takes over
 _SOFT_START = 1.5  # a gradual onset lasts this power of the target, and errs by its own duration to the power 3/4
-_POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
-_KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
 _INSTANT = 1e-8  # of the span: the drift in so short a step, and the rounding of a rate from it, are both that small
 
 
@@ -77,7 +74,7 @@ class RadauIntegrator:
         self.method = radau(level.stages)
         self.history = History(self.march.start, self.method.nodes)
         self.predictor = StagePredictor(self.method, previous.fields if previous else None)
-        self.controller = StepSizeController(self.method.stages, self.span, wary=safeguards.gradual)
+        self.controller = StepSizeController(self.method.stages, self.span, safeguards.gradual, system.has_costly_steps)
         self.growth = GrowthMonitor(level, safeguards) if level.plan.grid else None
         self.solver = system.linear_solver(level)
 
@@ -107,21 +104,17 @@ class RadauIntegrator:
         """
         now = self.now
         direction = 1 if self.span > 0 else -1
-        stops = with_stops(self._feature_times(), forced_stops)[::direction].tolist()
-        inner_breaks = breaks(self.level.plan.statement)[self.march.coordinate][::direction]
-        all_breaks = [self.march.start, *inner_breaks, self.march.end]
+        all_breaks, stops = breaks_and_stops(self.level.plan, forced_stops)
         record = LongRecord(self.level, np.array(all_breaks), np.array(stops))
         for since, until in pairwise(all_breaks):
             if (until - now.clock.time) * direction <= 0:  # it was done before the solve was saved
                 continue
-            if (now.clock.since, now.clock.until) != (since, until):
+            if now.clock.until != until:
                 now.clock = Clock(since, until, now.clock.time - since)
             if not now.clock.elapsed:
                 if self._takes_a_block(record):
                     continue
-                self._make_consistent()
-                now.last = None
-                now.next_step = now.first_step * (2 if len(self.history) else 1)
+                self._restart()
             while now.clock.remaining(until) * direction > 0:
                 while now.clock.remaining(stops[0]) * direction <= 0:
                     stops.pop(0)
@@ -150,14 +143,11 @@ class RadauIntegrator:
         self._keep()
         return True
 
-    def _feature_times(self) -> Floats:
-        """Times between which the data vary little, so that no step can stride over a pulse."""
-        plan = self.level.plan
-        name = self.march.coordinate
-        times = feature_edges(plan.statement)[name]
-        if plan.grid and len(times) > _MANY_STOPS:
-            return np.union1d(in_pairs(times), breaks(plan.statement)[name])
-        return times
+    def _restart(self) -> None:
+        """Prepares for the first step after a break, or for the first of all."""
+        self._make_consistent()
+        self.now.last = None
+        self.now.next_step = self.now.first_step * (2 if len(self.history) else 1)
 
     def _attempt(self, step: float, stop: float) -> float:
         """Tries one step, which it accepts if it can, and returns the size of the next attempt."""
@@ -170,14 +160,14 @@ class RadauIntegrator:
         self.predictor.attempted(now.clock, step, stages.increments)
 
         nodes = self.stepper.nodes(now.clock, now.start, stages.increments, step)
-        if (share := self._share_before_a_switch(nodes, step)) < 1:
-            return step * share
+        if (retry := self._retry_at_a_switch(nodes)) is not None:
+            return retry
         unresolved = self.stepper.unresolved(now.clock, nodes, step)
         if self.march.coordinate in unresolved:
             self.control.near_a_peak = not self.level.plan.grid
             return step * UNRESOLVED_CUT
 
-        values = self._values(stages.increments)
+        values = self.stepper.values(now, stages.increments)
         error = self._error(nodes, values, stages.increments)
         if not error <= 1:
             return self.controller.after_rejection(step, error, follows_a_break=now.last is None)
@@ -185,6 +175,8 @@ class RadauIntegrator:
         if finer and excess > _TOLERABLE:
             self._move_to(finer)
             return step
+        if (retry := self._retry_at_an_event(nodes, values)) is not None:
+            return retry
         if not self._resolves_growth(nodes, values):
             return step
 
@@ -266,37 +258,14 @@ class RadauIntegrator:
             return _MOST_GAIN
         return 1.0 if self.solver.is_exact else min(self.growth.gain, _MOST_GAIN)
 
-    def _share_before_a_switch(self, nodes: Point, step: float) -> float:
-        """How much of the step may be taken before it meets a pole, a ramp, a switch or a kink."""
-        now = self.now
-        if (pole := self.stepper.pole(nodes)) < 1:
-            now.near_a_pole = True
-            least, approach = _POLE_APPROACH
-            return max(approach * pole, least)
-        if (share := self.stepper.share(nodes, step, first=now.last is None)) < 1:
-            return share
-        if (share := self._share_before_a_kink(nodes, step)) < 1:
-            now.interrupted = now.interrupted or step
-        return share
+    def _retry_at_a_switch(self, nodes: Point) -> float | None:
+        """The step to try instead, if this one meets a pole, a ramp, a switch or a kink."""
+        share = self.stepper.share(self.now, nodes, self.step, self.safeguards.kinks)
+        return self.step * share if share < 1 else None
 
-    def _share_before_a_kink(self, nodes: Point, step: float) -> float:
-        """The share of the step that ends at a kink, or one.
-
-        A step across a kink loses its high order, which a solution that amplifies errors cannot afford.
-        """
-        switches = self.stepper.switches
-        share = switches.until_a_kink(nodes) if self.safeguards.kinks else 1.0
-        if share == 1 and not self.level.plan.ramps:  # the stepper itself finds the ends of a ramp
-            share = switches.until_an_unseen_kink(nodes)
-        return share if abs(step) * share > _KINK_ROUNDING * self.now.clock.shortest_step else 1.0
-
-    def _values(self, increments: Floats) -> Floats:
-        """The states at the start of the step and at its stages."""
-        values = self.now.start[0] + np.vstack([np.zeros(self.system.size), increments])
-        if self.now.last is None:
-            # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
-            values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
-        return values
+    def _retry_at_an_event(self, nodes: Point, values: Floats) -> float | None:
+        """The step to try instead of an accurate one. Only an integrator that has events needs any."""
+        return None
 
     def _error(self, nodes: Point, values: Floats, increments: Floats) -> float:
         """The step's error in time, which is one at the tolerance.
@@ -386,7 +355,7 @@ class RadauIntegrator:
         else:
             now.start = initial_state(system)
         self.system = system
-        self.stepper = RadauStepSolver(system, self.method, self.solver)
+        self.stepper = RadauStepSolver(system, self.method, self.solver, self.stepper.delays)
         self._make_consistent()
 
     def _make_consistent(self) -> None:
@@ -398,18 +367,19 @@ class RadauIntegrator:
                 now.start = [self.stepper.consistent(now.clock, now.start, instant, self._allowed())]
 
     def _keep(self) -> None:
-        """Offers the march so far to a checkpoint. What is costly to gather waits until one is written.
-
-        The key `instability` holds the growth monitor's state.
-        """
-        state = self.now.saved() | self.control.saved() | self.monitor.saved()
-        state["instability"] = self.growth.saved() if self.growth else {}
+        """Offers the march so far to a checkpoint. What is costly to gather waits until one is written."""
+        state = self._saved()
         system = self.system
         history = self.history.snapshot()
         safeguards = self.growth.safeguards if self.growth else self.safeguards
         self.level.memo.keep(
             lambda: {**state, "mesh": system.saved(), "history": history(), "safeguards": safeguards.saved()}
         )
+
+    def _saved(self) -> dict[str, Any]:
+        """The cheap parts of a checkpoint. The key `instability` holds the growth monitor's state."""
+        growth = {"instability": self.growth.saved() if self.growth else {}}
+        return self.now.saved() | self.control.saved() | self.monitor.saved() | growth
 
     def _restore(self, saved: Work) -> None:
         """Takes up a saved march."""

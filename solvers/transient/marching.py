@@ -8,6 +8,7 @@ is a time at which the data jump or kink.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 from pdsl.fields.base import Floats
 from pdsl.solvers.base import Stalled
@@ -16,6 +17,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.hybrid_integrator import HybridIntegrator, is_hybrid
 from pdsl.solvers.transient.integrator import RadauIntegrator
 from pdsl.solvers.transient.retries import Retries
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
@@ -40,7 +42,7 @@ def solve_marching(
         safeguards = Safeguards.restored(level.memo.saved["safeguards"])
     retries = Retries(level)
     for _ in range(_MOST_REPEATS):
-        integrator = RadauIntegrator(level, system, previous, safeguards)
+        integrator = (HybridIntegrator if is_hybrid(level) else RadauIntegrator)(level, system, previous, safeguards)
         try:
             integrator.run(stops)
             return _checked_result(integrator, is_first=previous is None)
@@ -67,12 +69,15 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     system = integrator.system
     history = integrator.history
     level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
-    details = {"unknowns": system.size, "steps": len(history), "stages": integrator.method.stages}
+    details: dict[str, Any] = {"unknowns": system.size, "steps": len(history), "stages": integrator.method.stages}
+    if isinstance(integrator, HybridIntegrator) and integrator.events:
+        details |= {"event_times": integrator.resets, "notes": integrator.events.notes}
     first_norms = history.first_norms()
     with_states = level.keeps_states or not level.plan.grid
     result = MarchResult(**vars(history.result(system, details, with_states)))
     if growth := integrator.growth:
-        return replace(result, safeguards=growth.safeguards, rounding=growth.rounding(result, first_norms))
+        rounding = None if is_hybrid(level) else growth.rounding(result, first_norms)
+        return replace(result, safeguards=growth.safeguards, rounding=rounding)
     return _with_sensitivity(integrator, result, is_first)
 
 
@@ -92,4 +97,5 @@ def _with_sensitivity(integrator: RadauIntegrator, result: MarchResult, is_first
         joined = analysis.sensitivity.joined(used.sensitivity) if used.sensitivity else analysis.sensitivity
         raise RepeatMarch(result.system, replace(needed, sensitivity=joined))
     rounding = AmplifiedRounding(analysis.rounding, analysis.rounded_at, analysis.rounded_in)
-    return replace(result, safeguards=needed, rounding=rounding)
+    # The analysis leaves out what a delay feeds back and what an event moves, so it may see growth that is not there.
+    return replace(result, safeguards=needed, rounding=None if is_hybrid(level) else rounding)

@@ -43,6 +43,10 @@ class StagePredictor:
         """Takes note of an attempt at a step whose stages have been solved."""
         self._attempt = _Attempt(clock, step, increments)
 
+    def forget(self) -> None:
+        """Drops the last attempt, since an event has changed the state that it started from."""
+        self._attempt = None
+
     def move(self, system: Discretisation, source: Discretisation, clock: Clock) -> None:
         """Takes the last attempt from the `source` mesh to this one, if its step is still to be taken."""
         attempt = self._attempt

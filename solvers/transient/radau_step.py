@@ -25,6 +25,8 @@ from pdsl.numerics.radau import Radau, Stages, solve_stages
 from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.transient.clock import Clock
+from pdsl.solvers.transient.delays import Delays
+from pdsl.solvers.transient.march_state import MarchState
 from pdsl.solvers.transient.pole_crossings import PoleCrossings
 from pdsl.solvers.transient.removable_singularities import residual_with_limits
 from pdsl.solvers.transient.soft_start import SoftStart
@@ -42,6 +44,8 @@ _REUSABLE_RATE = 0.01  # of contraction, up to which a Jacobian serves the next 
 _EXACT_RATE = 1e-3  # and up to which the stages' own Jacobians need not be taken again within a step
 _RATE_DISTRUST = 0.8  # the last step's contraction is raised to this power for the next, as in RADAU5
 _SETTLING_SLACK = 100.0  # times the tolerance, since the algebraic unknowns that it finds are only a guess
+_POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
+_KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
 _SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share their factors
 
 Allowed = Callable[[Floats], Floats]  # each field's tolerance, given a step's increments
@@ -53,7 +57,9 @@ class RadauStepSolver:
     It keeps the Jacobian and its factors for as long as the iteration converges quickly with them.
     """
 
-    def __init__(self, system: Discretisation, method: Radau, solver: LinearSolver) -> None:
+    def __init__(
+        self, system: Discretisation, method: Radau, solver: LinearSolver, delays: Delays | None = None
+    ) -> None:
         """Prepares the checks for ramps, switches and poles. The first Jacobian is taken by the first step.
 
         `system` is the discrete equations, `method` the Radau scheme, and `solver` inverts the shifted Jacobians.
@@ -61,6 +67,7 @@ class RadauStepSolver:
         self.system = system
         self.method = method
         self.solver = solver
+        self.delays = delays
         march = system.plan.march
         assert march
         self.constant = system.has_constant_jacobian
@@ -107,22 +114,49 @@ class RadauStepSolver:
             states.append(np.vstack([first, stages]))
         return Point(states, self._times(clock, step, self._places))
 
-    def pole(self, nodes: Point) -> float:
-        """The share of a step after which it meets a pole, or one."""
-        return self.poles.share(nodes, self._places) if self.poles else 1.0
+    def values(self, now: MarchState, increments: Floats) -> Floats:
+        """The states at the start of a step and at its stages."""
+        values = now.start[0] + np.vstack([np.zeros(self.system.size), increments])
+        if now.last is None:
+            # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
+            values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
+        return values
 
-    def share(self, nodes: Point, step: float, first: bool) -> float:
-        """How much of a step may be taken, before it meets a ramp or hides a switch.
+    def share(self, now: MarchState, nodes: Point, step: float, at_kinks: bool) -> float:
+        """How much of a step may be taken before it meets a pole, a ramp, a switch or a kink. `now` notes which.
 
-        The `first` after a break must also be short enough to show whether a quick oscillation has been set off.
+        With `at_kinks` it ends at each, since a solution that amplifies errors cannot afford the order that is lost.
         """
-        if self.reactions is not None and first:
+        if self.poles and (pole := self.poles.share(nodes, self._places)) < 1:
+            now.near_a_pole = True
+            least, approach = _POLE_APPROACH
+            return max(approach * pole, least)
+        if now.last is None and (turn := self._quickest_turn(step)) > _MOST_TURN:
+            return _AIMED_TURN / turn
+        share = min(self.ramps.share(nodes, self._places) if self.ramps else 1.0, self.switches.share(nodes))
+        if share < 1:
+            return share
+        share = self.switches.until_a_kink(nodes) if at_kinks else 1.0
+        if share == 1 and not self.ramps:  # the ends of a ramp have been found already
+            share = self.switches.until_an_unseen_kink(nodes)
+        if share == 1 or abs(step) * share <= _KINK_ROUNDING * now.clock.shortest_step:
+            return 1.0
+        now.interrupted = now.interrupted or step
+        return share
+
+    def _quickest_turn(self, step: float) -> float:
+        """The radians in this step of the quickest oscillation that a break may have set off, or zero."""
+        if self.reactions is not None:
             with suppress(np.linalg.LinAlgError):
                 exponents = exponents_in_a_step(self.reactions, step)
                 ringing = (exponents.imag > -exponents.real) & (np.abs(exponents) < _FASTEST_TURN)
-                if (turn := exponents.imag[ringing].max(initial=0)) > _MOST_TURN:
-                    return _AIMED_TURN / turn
-        return min(self.ramps.share(nodes, self._places) if self.ramps else 1.0, self.switches.share(nodes))
+                return float(exponents.imag[ringing].max(initial=0))
+        return 0.0
+
+    def _residual(self, point: Point, step: float = 0.0) -> Floats:
+        """The residual at the stages of a `step`, or at one state of the present, with any delayed values put in."""
+        residual = residual_with_limits(self.system, point)
+        return self.delays.supply(self.system, point, residual, step) if self.delays else residual
 
     def unresolved(self, clock: Clock, nodes: Point, step: float) -> Unresolved:
         """The cells whose nodes do not show a term of the equations during a step, and whether its own stages do."""
@@ -155,7 +189,7 @@ class RadauStepSolver:
             point = self.point(clock, start, increments, step)
             if self._step != step or next(refreshes, False):
                 self._factor(point, step, allowed(increments))
-            residual = residual_with_limits(self.system, point)
+            residual = self._residual(point, step)
             if self.soft_start:
                 residual = residual - self.soft_start.allowance(clock.elapsed + step * self.method.fractions)
             return self._solve(residual)
@@ -174,7 +208,7 @@ class RadauStepSolver:
         refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > _REUSABLE_RATE or self._step != step):
             self._forget_jacobian()
-        is_predictable = self.constant and not polishing
+        is_predictable = self.constant and not (polishing or self.delays)  # the Jacobian leaves out the past
         expected = max(self._rate, np.finfo(float).eps) ** _RATE_DISTRUST if is_predictable else 1.0
         try:
             stages = solve_stages(correct, guess, size, aim, expected)
@@ -216,8 +250,8 @@ class RadauStepSolver:
         self._forget_jacobian()
         self.solver.hold(self.system.linearise(Point([state, *rates], first)))
         solve = self.solver.factor(np.array([1 / step]), allowed)
-        state = state - solve(self.system.residual(Point([state, *rates], first))) * has_rate
-        return np.asarray(state - solve(self.system.residual(Point([state, *rates], second))) * ~has_rate)[0]
+        state = state - solve(self._residual(Point([state, *rates], first))) * has_rate
+        return np.asarray(state - solve(self._residual(Point([state, *rates], second))) * ~has_rate)[0]
 
     def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
         """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
@@ -241,6 +275,6 @@ class RadauStepSolver:
         self._forget_jacobian()
         still = np.zeros((1, self.system.size))
         try:
-            return newton(lambda increment: self.system.residual(point(increment)), factor, still, norm_near)
+            return newton(lambda increment: self._residual(point(increment)), factor, still, norm_near)
         except (NewtonFailure, np.linalg.LinAlgError):
             return still

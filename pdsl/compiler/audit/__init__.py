@@ -4,6 +4,7 @@ Two passes of one method share whatever its lowering misread. The audit shares o
 the solvers. It checks the integral form of each relation, as a finite volume method states it (LeVeque, Finite Volume
 Methods for Hyperbolic Problems, 2002, chapter 2). `balances.py` says what must add up; `cells.py` integrates that over
 boxes, `on_mesh.py` over finite elements and `points.py` at scattered points; `ranges.py` checks denominators and roots.
+`events.py` checks the jumps that events make.
 
 A relation is an equation or a condition of the statement (the parsed problem). A pass is a solve on one mesh, and a
 lowering is a method's translation of the statement into discrete equations.

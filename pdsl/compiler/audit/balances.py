@@ -20,7 +20,7 @@ from sympy import Expr
 
 from pdsl.compiler.enclosure.subterms import is_opaque
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.statement import Relation, Statement
+from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, outer_derivatives, partial
 
 
@@ -61,11 +61,13 @@ class RelationBalances:
         if with_faces and self.is_equation:
             fields = tuple(statement.fields.items())
             self.balances = _with_faces(relation.written, relation.residual, relation.free, fields)
-            self.balances = [_across_contacts(statement, balance) for balance in self.balances]
+            self.balances = [
+                _between_events(statement, _across_contacts(statement, balance)) for balance in self.balances
+            ]
         fluxes = [flux for balance in self.balances for flux in balance.fluxes]
         pointwise = [balance.residual for balance in self.balances]
         pointwise += [part for flux in fluxes for part in (flux.factor, flux.quantity, flux.change)]
-        self.inputs = inputs_of(statement, pointwise)
+        self.inputs = inputs_of(statement, [*pointwise, *(balance.terms for balance in self.balances)])
         self.pointwise = Kernel(statement, pointwise, self.inputs)
         allowed = [*(balance.terms for balance in self.balances), *(flux.quantity for flux in fluxes)]
         self.allowed = Kernel(statement, allowed, self.inputs)
@@ -76,6 +78,15 @@ def _across_contacts(statement: Statement, balance: IntegralBalance) -> Integral
     jumping = {jet.field for condition in statement.conditions for jet in jet_variables(condition.written) if jet.outer}
     values = {JetVariable(name).symbol for name in jumping}
     return replace(balance, fluxes=tuple(flux for flux in balance.fluxes if flux.quantity not in values))
+
+
+def _between_events(statement: Statement, balance: IntegralBalance) -> IntegralBalance:
+    """The balance without its fluxes in time, if events make one of them jump. `events.py` checks those jumps."""
+    names = {jet.field for event in statement.events for jet, _ in event.assignments}
+    rates = [flux for flux in balance.fluxes if flux.coordinate == TIME]
+    if not any(jet.field in names for flux in rates for jet in jet_variables(flux.quantity)):
+        return balance
+    return replace(balance, fluxes=tuple(flux for flux in balance.fluxes if flux.coordinate != TIME))
 
 
 def inputs_of(statement: Statement, expressions: list[Expr]) -> list[Expr]:

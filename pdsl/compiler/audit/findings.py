@@ -12,10 +12,12 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import RelationBalances
 from pdsl.compiler.audit.cells import CellAudit
 from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.audit.events import EventAudit
 from pdsl.compiler.audit.nodes import GAUSS_POINTS, GaussNodes
 from pdsl.compiler.audit.on_mesh import MeshAudit, is_on_mesh
 from pdsl.compiler.audit.parts import Partitioner
 from pdsl.compiler.audit.points import audit_points
+from pdsl.compiler.delayed_fields import DelayViews
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import as_plain_integrals, nesting
@@ -44,6 +46,7 @@ class Findings:
     equations: int
     conditions: int
     noticed: float
+    events: int = 0
 
     def summary(self, tol: float) -> str:
         """What was checked, for an answer that passed."""
@@ -53,24 +56,30 @@ class Findings:
             if count
         )
         coarser = f", in places only to {self.noticed:.0e}" if self.noticed > _WORTH_SAYING * tol else ""
-        return f"{held} integrated as written, and found to hold{coarser}"
+        events = f", as {'do' if self.events > 1 else 'does'} the event{'s' * (self.events > 1)}" if self.events else ""
+        return f"{held} integrated as written, and found to hold{coarser}{events}"
 
 
 def audit(answer: Answer) -> Findings:
     """Checks every relation of the statement against the answer."""
-    statement = answer.statement
+    views = DelayViews(answer.statement)
+    statement = views.statement
+    fields, companion = views.fields(answer.fields), views.fields(answer.companion)
+    answer = Answer(statement, fields, companion, views.scales(answer.scales), answer.tol, answer.tick)
     shared: dict[tuple[object, ...], GaussNodes] = {}
     partitioner = Partitioner(answer)
     with np.errstate(all="ignore"):
-        on_mesh = [relation for relation in statement.relations if is_on_mesh(answer, relation)]
-        others = [relation for relation in statement.relations if not is_on_mesh(answer, relation)]
+        events = EventAudit(answer) if statement.events else None
+        relations = [relation for relation in statement.relations if not (events and events.is_superseded(relation))]
+        on_mesh = [relation for relation in relations if is_on_mesh(answer, relation)]
+        others = [relation for relation in relations if not is_on_mesh(answer, relation)]
         outcomes = [_audited(answer, relation, partitioner, shared) for relation in others]
         outcomes += [(defect, answer.tol) for defect in (MeshAudit(answer).defects(on_mesh) if on_mesh else ())]
+        outcomes += [(defect, answer.tol) for defect in (events.defects() if events else ())]
     defects = sorted((defect for defect, _ in outcomes if defect), key=lambda defect: -defect.size)
     lines = len({id(relation.origin) for relation in statement.conditions})  # `on boundary` makes one for each face
-    return Findings(
-        defects, len(statement.equations), lines, max((noticed for _, noticed in outcomes), default=answer.tol)
-    )
+    noticed = max((noticed for _, noticed in outcomes), default=answer.tol)
+    return Findings(defects, len(statement.equations), lines, noticed, len(statement.events))
 
 
 def _audited(

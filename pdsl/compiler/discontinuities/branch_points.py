@@ -34,13 +34,13 @@ def singular_places(statement: Statement) -> dict[str, set[float]]:
     """For each coordinate, the places where the data have a branch point. A curve of them gives its two extremes."""
     places: dict[str, set[float]] = {name: set() for name in statement.domain}
     for relation in statement.relations:
-        for argument, use in dict.fromkeys(_branching_arguments(statement, relation)):
-            for name, lower, upper in _extents_of_zeros(statement, argument, use, relation.fixed):
+        for argument, use in dict.fromkeys(branching_arguments(statement, relation)):
+            for name, lower, upper in extents_of_zeros(statement, argument, use, relation.fixed):
                 places[name].update(_places_within(statement, name, lower, upper))
     return places
 
 
-def _branching_arguments(statement: Statement, relation: Relation) -> Iterator[tuple[Expr, Expr]]:
+def branching_arguments(statement: Statement, relation: Relation) -> Iterator[tuple[Expr, Expr]]:
     """Each function of the coordinates whose zeros are branch points, and one that is positive where it is in use."""
     known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
     free = [symbol(name) for name in relation.free]
@@ -76,7 +76,7 @@ def _branching_argument(statement: Statement, node: Expr) -> Expr | None:
     return None
 
 
-def _extents_of_zeros(
+def extents_of_zeros(
     statement: Statement, argument: Expr, use: Expr, fixed: Mapping[str, float]
 ) -> Iterator[tuple[str, float, float]]:
     """Intervals of the argument's coordinates that together hold all its zeros, each with its coordinate's name."""

@@ -14,9 +14,10 @@ from functools import cached_property, lru_cache
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.auxiliary_fields import check_is_marched, with_auxiliary_fields
 from pdsl.compiler.discontinuities.breaks import all_switches, is_jump, switches
+from pdsl.compiler.discontinuities.conservation_form import in_conservation_form
 from pdsl.compiler.discontinuities.fluxes import continuous_quantities, unaligned_jump
-from pdsl.compiler.grid.conservation import in_conservation_form
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
 from pdsl.compiler.grid.projection import project_jumps
 from pdsl.compiler.march import March, find_march, reduce_index
@@ -70,6 +71,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
 
     `varying` names the parameters that will take other values. Raises Unsupported where a grid cannot serve.
     """
+    statement = with_auxiliary_fields(statement)
     if not statement.is_box:
         shape = "a region" if statement.regions else "a mesh" if statement.mesh else "a condition on a part's surface"
         raise Unsupported(f"its grid is a box, and the problem has {shape}")
@@ -109,6 +111,7 @@ def _at_generic_values(statement: Statement, varying: Collection[str]) -> Statem
 def _plan(statement: Statement) -> GridPlan:
     """The plan of a statement that needs no more rewriting. Conditions that give no row are kept, to be checked."""
     march = find_march(statement)
+    check_is_marched(statement, march)
     statement, constraints = reduce_index(statement, march) if march else (statement, [])
     grid = grid_of(statement, march)
     if len(grid) > _MOST_AXES or len(statement.space) > _MOST_SPACE_AXES:
