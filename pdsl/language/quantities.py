@@ -22,7 +22,7 @@ _QUANTITY = re.compile(rf"({_NUMBER})( ?(?:[^\W\d]|[°%/]).*| 1 ?/.*)")
 def split_quantity(text: str, declared: Collection[str]) -> tuple[str, str] | None:
     """The number and the unit of a text such as `35 W/(m*K)`, or None if it is an expression."""
     match = _QUANTITY.fullmatch(text)
-    if not match:
+    if not match or re.match(r"j\b", match[2]):  # 0.2j is an imaginary number
         return None
     unit = match[2].strip()
     words = re.findall(NAME, unit)
@@ -32,9 +32,14 @@ def split_quantity(text: str, declared: Collection[str]) -> tuple[str, str] | No
     return match[1], unit
 
 
+def names_poisson(text: str, declared: Collection[str]) -> bool:
+    """Whether a noise is the word that stands for Poisson's law of counts, and not a formula."""
+    return text.strip().lower() == "poisson" and text.strip() not in declared
+
+
 def columns_in_noise(text: str, declared: Collection[str]) -> list[str]:
     """The names in a noise that the problem does not declare, and that are therefore columns of the data."""
-    if split_quantity(text, declared):
+    if split_quantity(text, declared) or names_poisson(text, declared):
         return []
     names = re.findall(rf"(?<![\w.])((?>{NAME}))(?! ?\()", text)
     return [name for name in dict.fromkeys(names) if name not in (*declared, *KEYWORDS, "pi", "π")]

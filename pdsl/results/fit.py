@@ -6,11 +6,11 @@ freedom of Student's t.
 
 import math
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -82,6 +82,7 @@ class FittedColumn:
     fitted: Floats
     deviations: Floats
     noise: float | None  # the estimated deviation; None if it was stated
+    errors: Floats | None = None  # the standard errors of the fitted values. Older files have none.
 
     @property
     def residuals(self) -> Floats:
@@ -90,6 +91,14 @@ class FittedColumn:
     @property
     def count(self) -> int:
         return int(np.isfinite(self.readings).sum())
+
+
+class Profile(NamedTuple):
+    """How far the log-likelihood falls short of its best when one constant is held and the others follow."""
+
+    values: Floats  # of that constant, in rising order
+    drops: Floats
+    critical: float  # the drop at the ends of the 95% interval
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -104,6 +113,24 @@ class FitResult:
     faults: tuple[str, ...]  # why this is not a good fit
     notes: tuple[str, ...]
     details: Mapping[str, Any]  # JSON
+    tracer: Callable[[Sequence[str]], dict[str, Profile]] | None = None  # which the solvers supply
+
+    @property
+    def log_likelihood(self) -> float:
+        """The logarithm of the likelihood of the readings that were kept, with all its constants and no prior."""
+        return float(self.details.get("log_likelihood", math.nan))
+
+    @property
+    def aic(self) -> float:
+        """Akaike's criterion, which counts the parameters of the noise too. Of two fits to the same readings, the one
+        with the lower is the better.
+        """
+        return float(self.details.get("aic", math.nan))
+
+    @property
+    def freedom(self) -> float:
+        """The degrees of freedom of Student's t in its intervals."""
+        return min((estimate.freedom for estimate in self.parameters.values()), default=math.inf)
 
     @property
     def covariance(self) -> Floats:
@@ -113,11 +140,22 @@ class FitResult:
 
     def correlation(self, first: str, second: str) -> float:
         """The correlation coefficient of the estimates of two constants."""
+        self._check_are_constants([first, second])
         names = list(self.parameters)
-        if absent := [name for name in (first, second) if name not in names]:
-            raise ProblemError(f"'{absent[0]}' is not an identified constant. Those are: {', '.join(names)}.")
         one, other = (self.root[names.index(name)] / self.parameters[name].stderr for name in (first, second))
         return float(one @ other)
+
+    def profiles(self, *names: str) -> dict[str, Profile]:
+        """The profile of the likelihood in each of these constants, or in all. Each costs about twenty short fits."""
+        wanted = list(map(str, names or self.parameters))
+        self._check_are_constants(wanted)
+        if self.details.get("smoothing") or not self.tracer:
+            raise ProblemError("a fit with an unknown function has no profiles.")
+        return self.tracer(wanted)
+
+    def _check_are_constants(self, names: Sequence[str]) -> None:
+        if absent := [name for name in names if name not in self.parameters]:
+            raise ProblemError(f"'{absent[0]}' is not an identified constant. Those are: {', '.join(self.parameters)}.")
 
     def rows(self) -> list[tuple[str, str]]:
         """The labels and texts of a summary."""
@@ -135,6 +173,8 @@ class FitResult:
         noise = ", ".join(f"{c.noise:.3g} in {name}" for name, c in self.columns.items() if c.noise is not None)
         rows.append(("noise", noise and f"estimated as {noise}"))
         rows.append(("misfit", "" if self.misfit is None else f"{self.misfit:.3g} times the stated noise"))
+        if math.isfinite(self.aic):
+            rows.append(("likelihood", f"logarithm {self.log_likelihood:.2f}, AIC {self.aic:.2f}"))
         rows += [("BAD FIT", fault) for fault in self.faults] + [("note", note) for note in self.notes]
         return [row for row in rows if row[1]]
 

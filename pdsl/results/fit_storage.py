@@ -36,6 +36,7 @@ def fit_records(statement: Statement, fit: FitResult) -> dict[str, Record]:
     }
     for name, column in fit.columns.items():
         arrays = {"fitted": column.fitted, "deviations": column.deviations}
+        arrays |= {} if column.errors is None else {"errors": column.errors}
         records[f"column/{name}"] = Record("column", {"noise": column.noise}, arrays)
     for name, expansion in statement.expansions.items():
         spans = [astuple(span) for span in expansion.spans]
@@ -74,7 +75,10 @@ def _expansion(record: Record) -> Expansion:
 
 
 def _column(record: Record, readings: Floats) -> FittedColumn:
-    return FittedColumn(readings, record.arrays["fitted"], record.arrays["deviations"], **record.settings)
+    arrays = record.arrays
+    return FittedColumn(
+        readings, arrays["fitted"], arrays["deviations"], record.settings["noise"], arrays.get("errors")
+    )
 
 
 def _estimates(fit: Record) -> dict[str, ParameterEstimate]:

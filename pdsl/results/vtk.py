@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 from pdsl.compiler.evaluation import coordinates_of, inside
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_components
+from pdsl.language.derived_units import unit_label
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable, nonlocal_terms
@@ -60,7 +61,7 @@ def write_vtk(
     """Writes the fields, all that the problem's `define` names and that varies, and further `expressions`.
 
     A series runs along time, or else along a family's first coordinate. Any other coordinate beside space gives each
-    array several snapshots, such as `T(t=3.2)`.
+    array several snapshots, such as `T(t=3.2)`. A name ends in its unit, as in `T (degC)`.
     """
     given = {name: np.atleast_1d(values) for name, values in checked_coordinates(statement, axes).items()}
     others = sorted(set(statement.domain) - set(_geometry(statement)), key=lambda name: (name != TIME, name))
@@ -151,7 +152,8 @@ def _arrays(
         for name, components in quantities.items():
             entries = np.array(components, dtype=object)
             array = np.array([rows[entry] for entry in entries.flat]).reshape(*entries.shape, -1)
-            yield name + suffix, _along_file_axes(grid, array)
+            unit = unit_label(grid.statement, name)
+            yield name + suffix + (unit and f" ({unit})"), _along_file_axes(grid, array)
 
 
 def _along_file_axes(grid: Tessellation, array: Floats) -> Floats:
@@ -180,6 +182,10 @@ def _write_mesh(target: Path, grid: Tessellation, arrays: Mapping[str, Floats]) 
         is_inverted = np.linalg.det(edges) < 0
         cells[is_inverted, :2] = cells[is_inverted, 1::-1]
     is_legacy = target.suffix.lower() == ".vtk"
+    # The nodes have no name to carry a unit, so their coordinates are arrays too.
+    places = grid.coordinates({})
+    with_units = [name for name in grid.names if name in grid.statement.units]
+    arrays = {**arrays, **{grid.statement.with_unit(name): places[name] for name in with_units}}
     named = {_array_name(name, is_legacy): values for name, values in arrays.items()}
     mesh = meshio.Mesh(_padded(grid.cartesian), [(_CELL_TYPES[dimension, cells.shape[1]], cells)], point_data=named)
     with replacing(target) as draft:

@@ -21,6 +21,7 @@ from scipy import linalg
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.numerics.gauss_newton import triangular
+from pdsl.solvers.inverse.forward_model import Prediction
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.scoring import Iterate, fisher_scoring
 
@@ -86,6 +87,12 @@ class SerialCorrelation:
         return float(((1 - self._decays) / (1 + self._decays)).sum())
 
     @property
+    def redundancy(self) -> float:
+        """How many readings tell as much of the noise's size as an independent one would."""
+        decay = float(np.median(self._decays))
+        return min(1 + 2 * self.of_neighbours**2 / (1 - decay**2), len(self.series.rows))
+
+    @property
     def of_neighbours(self) -> float:
         """The correlation of successive errors over the median gap."""
         return (1 - self.white_share) * float(np.median(self._decays))
@@ -97,6 +104,12 @@ class CommonMode:
 
     groups: np.ndarray  # a number for each reading, which those of one time share
     value: float
+
+    @property
+    def half_log_determinant(self) -> float:
+        """Half the logarithm of the determinant of the correlation matrix."""
+        others = np.bincount(self.groups) - 1
+        return float(np.sum(others * np.log1p(-self.value) + np.log1p(others * self.value)) / 2)
 
     def decorrelated(self, values: Floats) -> Floats:
         """Takes errors with this correlation, as (readings, columns), to independent ones of unit variance.
@@ -112,16 +125,35 @@ class CommonMode:
 class CorrelatedLikelihood(Likelihood):
     """The likelihood with given deviations and correlations, which stay as they are while the unknowns move."""
 
+    is_correlated = True
+
     def __init__(
-        self, white: Likelihood, deviations: Floats, serial: list[SerialCorrelation], common: CommonMode | None = None
+        self, white: Iterate, deviations: Floats, serial: list[SerialCorrelation], common: CommonMode | None = None
     ) -> None:
-        """`white` is the likelihood of independent errors, which supplies the readings. `deviations` has one for each
+        """`white` is the fit with independent errors, which supplies the readings. `deviations` has one for each
         reading, `serial` the correlations along series, and `common` any between sensors.
+
+        Unknowns in the noise are held near their values in that fit, by as much as correlated residuals tell of them.
         """
-        super().__init__(white.experiments, white.floor)
+        super().__init__(white.likelihood.experiments, white.likelihood.floor, relative=white.likelihood.relative)
         self._deviations = deviations
         self.serial = serial
         self.common = common
+        self._counted = self._counted[:0]  # correlated counts are taken as Gaussian
+        if self.unknowns:
+            self._centre = {name: white.prediction.values[name] for name in self.unknowns}
+            is_of_noise = np.isin(list(white.prediction.values), self.unknowns)
+            redundancy = max((own.redundancy for own in serial), default=1.0)
+            self._noise_root = white.likelihood.rows_of_noise(white.prediction)[:, :-1] * is_of_noise / redundancy**0.5
+            self._noise_columns = [white.problem.space.columns[name].start for name in self.unknowns]
+
+    def _off_centre(self) -> Floats:
+        """The residuals that hold the unknowns of the noise."""
+        changes = [self._values[name] - centre for name, centre in self._centre.items()]
+        return np.asarray(self._noise_root[:, self._noise_columns] @ changes)
+
+    def rows_of_noise(self, prediction: Prediction) -> Floats:
+        return np.column_stack([self._noise_root, self._off_centre()])
 
     def deviations(self, fitted: Floats, dof: float) -> Floats:
         return self._deviations
@@ -142,7 +174,18 @@ class CorrelatedLikelihood(Likelihood):
         residuals.
         """
         cost = float(np.square(self.standardised(fitted, dof)).sum() / 2)
+        cost += float(np.square(self._off_centre()).sum() / 2) if self.unknowns else 0.0
         return cost if np.isfinite(cost) else np.inf
+
+    def log_likelihood(self, fitted: Floats) -> float:
+        """The logarithm of the likelihood with all its constants."""
+        cost = np.square(self.standardised(fitted, 0)).sum() / 2 + np.log(self._deviations * (2 * np.pi) ** 0.5).sum()
+        cost += sum(own.decorrelated(np.zeros((len(own.series.rows), 1)))[1] for own in self.serial)
+        return -float(cost + (self.common.half_log_determinant if self.common else 0.0))
+
+    @property
+    def parameter_count(self) -> int:
+        return super().parameter_count + 2 * len(self.serial) + bool(self.common)
 
     def freedom(self, dof: float) -> float:
         """The degrees of freedom of Student's t: at most the number of independent values in the series.
@@ -160,7 +203,7 @@ class CorrelatedLikelihood(Likelihood):
     @property
     def notes(self) -> list[str]:
         """A sentence for the fit's summary on each correlation that is allowed for."""
-        notes = [
+        notes = super().notes + [
             f"the residuals of {self.names[own.series.column]} are correlated, by {own.of_neighbours:.2f} between "
             f"neighbours and over about {own.memory:.2g} in {own.series.coordinate}: the noise drifts, or the "
             "equations miss something. The estimates and their errors allow for that."
@@ -179,13 +222,13 @@ def with_correlation(best: Iterate) -> Iterate:
 
     An unknown function could not be told from a drift of the noise, so such a fit is left as it is.
     """
-    white = best.problem.likelihood
+    white = best.likelihood
     if best.problem.space.expansions or white.is_exact(best.prediction.fitted, best.dof):
         return best
     all_series = _long_series(white)
     current = best
     for _ in range(_ROUNDS if all_series else 0):
-        likelihood = _estimated(white, all_series, current)
+        likelihood = _estimated(best, all_series, current)
         if likelihood is None:
             break
         problem = replace(best.problem, likelihood=likelihood)
@@ -217,11 +260,12 @@ def _long_series(likelihood: Likelihood) -> list[_Series]:
     return [_Series(*key, *map(np.concatenate, zip(*parts))) for key, parts in found.items()]
 
 
-def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> CorrelatedLikelihood | None:
+def _estimated(first: Iterate, all_series: list[_Series], fit: Iterate) -> CorrelatedLikelihood | None:
     """The noise that the residuals of a fit show, or None if nothing significant sets it apart from white noise.
 
-    `white` is the likelihood of independent errors, from which the result takes its readings.
+    `first` is the fit with independent errors, from which the result takes its readings.
     """
+    white = first.likelihood
     fitted = fit.prediction.fitted
     deviations = white.deviations(fitted, fit.dof)
     standardised = (white.readings - fitted) / deviations
@@ -229,7 +273,7 @@ def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> Co
     significant = float(np.log(len(fitted)))
     serial = []
     for series in all_series:
-        rows, is_estimated = series.rows, white.estimated[series.column]
+        rows, is_estimated = series.rows, white.adjustable[series.column]
         if not (is_estimated or np.std(standardised[rows]) > _LEAST_OF_THE_STATED):
             continue
         floor = _ABOVE_THE_FLOOR * white.floor * white.spreads[series.column] / np.median(deviations[rows])
@@ -239,9 +283,9 @@ def _estimated(white: Likelihood, all_series: list[_Series], fit: Iterate) -> Co
             if found := _most_likely(series, jacobian, standardised[rows], least_white, is_estimated, significant):
                 serial.append(found[0])
                 deviations[rows] *= found[1]
-    innovations = CorrelatedLikelihood(white, deviations, serial).standardised(fitted, fit.dof)
+    innovations = CorrelatedLikelihood(first, deviations, serial).standardised(fitted, fit.dof)
     common = _common_mode(white, innovations) if any(series.coordinate == TIME for series in all_series) else None
-    return CorrelatedLikelihood(white, deviations, serial, common) if serial or common else None
+    return CorrelatedLikelihood(first, deviations, serial, common) if serial or common else None
 
 
 def _hints_at_correlation(residuals: Floats) -> bool:

@@ -39,7 +39,14 @@ from pdsl.solvers.inverse.identifiability import (
     what_is_unseen,
 )
 from pdsl.solvers.inverse.observability import with_unobserved_bumps
-from pdsl.solvers.inverse.profile_likelihood import is_loose, profile_interval, wide_profiles
+from pdsl.solvers.inverse.pattern import is_patterned
+from pdsl.solvers.inverse.profile_likelihood import (
+    departing_profiles,
+    is_loose,
+    profile_interval,
+    with_observed_curvature,
+)
+from pdsl.solvers.inverse.sandwich import sandwich_factor
 from pdsl.solvers.inverse.scoring import Iterate, is_on_a_plateau
 
 # Chances of a misfit under the stated noise. A good fit is seldom noted, and hardly ever refused.
@@ -50,13 +57,13 @@ _LARGE_MISFIT = 1.5  # a smaller one only warns, since a noise is seldom known b
 
 # Standard errors of the residuals' autocorrelation, for about the same chances.
 _HINTED = 3.0
-_LIKELY = 3.3
 _CERTAIN = 4.0
 # The autocorrelation itself. It has limits too, since with many readings even a harmless one is significant.
-_WEAK = 0.2
 _MODERATE = 0.4
 _STRONG = 0.6
-_UNEXPLAINED = 0.3  # of a column's spread
+# The scatter of the residuals, over the spread of the readings.
+_POOR = 0.3
+_UNEXPLAINED = 0.7  # half of the variance. A search that has missed a frequency leaves as much, so it is refused.
 
 # Other minima.
 _AS_GOOD = 2.0  # a difference of cost that the noise explains
@@ -85,34 +92,50 @@ def diagnose(
     `best` is the best fit. A profile is the least cost as a function of one constant, and checks its interval.
     """
     left_open = open_constants(best)
-    root = widening * covariance_root(best, left_open.vague)
+    usual_root = covariance_root(best, left_open.vague)
+    root = widening * usual_root
     estimates = _estimates(best, root, left_open.flagged)
     faults = list(faults_of(best))
-    notes = [*_notes_on_errors(best, estimates), *_notes_on_functions(best), *_notes_on_data(best)]
+    notes = [*_notes_on_functions(best), *_notes_on_data(best)]
     if not faults:
         check_narrowed(best, left_open)
         check_noise_determined(best, root)
         notes += _notes_on_rivals(best, others, estimates)
-    if final and not faults and left_open.flagged.any():
-        estimates = _with_profiles(best, estimates, left_open)
-        notes += _notes_on_open_constants(best, estimates, left_open)
-    elif final and not faults:
-        for name, profile in wide_profiles(best, estimates, root).items():
-            estimates[name] = replace(estimates[name], sides=profile.sides)
-            notes.append(profile.note(name))
-    misfit = best.problem.likelihood.misfit(best.prediction.fitted, best.dof).ratio
+    if final and not faults:
+        if left_open.flagged.any():
+            estimates = _with_profiles(best, estimates, left_open)
+            notes += _notes_on_open_constants(best, estimates, left_open)
+        else:
+            for name, profile in departing_profiles(best, estimates, root).items():
+                estimates[name] = replace(estimates[name], sides=profile.sides)
+                notes.append(profile.note(name))
+        estimates, root, narrowed = with_observed_curvature(estimates, root)
+        if narrowed:
+            notes.append(
+                f"the sensitivities alone would overstate the errors of {listing(narrowed)} several times, so those "
+                "follow the curvature of the likelihood."
+            )
+    if (factor := sandwich_factor(best, usual_root)) is not None:
+        root = root @ factor
+        errors = dict(zip(estimates, np.linalg.norm(root, axis=1).tolist()))
+        estimates = {name: _with_error(estimate, errors[name]) for name, estimate in estimates.items()}
+    root = with_unobserved_bumps(best, root) if final else root
+    log_likelihood = float(best.likelihood.log_likelihood(best.prediction.fitted))
+    misfit = best.likelihood.misfit(best.prediction.fitted, best.dof).ratio
     return FitResult(
         parameters=estimates,
-        root=with_unobserved_bumps(best, root) if final else root,
-        columns=_columns(best),
+        root=root,
+        columns=_columns(best, root if final else None),
         spent=best.dof,
         misfit=None if np.isnan(misfit) else misfit,
         faults=tuple(faults),
-        notes=(*notes, *best.problem.model.notes),
+        notes=(*_notes_on_errors(best, estimates), *notes, *best.problem.model.notes),
         details={
             **details,
             "outliers": _outlying_lines(best),
             "open": [name for name in estimates if not estimates[name].determined],
+            "log_likelihood": log_likelihood,
+            "aic": 2 * (best.dof + best.likelihood.parameter_count - log_likelihood),
         },
     )
 
@@ -122,8 +145,9 @@ def _estimates(best: Iterate, root: Floats, flagged: Flags) -> dict[str, Paramet
 
     Times its transpose, it is the covariance. The `flagged` constants are marked as not determined.
     """
-    space, likelihood = best.problem.space, best.problem.likelihood
+    space, likelihood = best.problem.space, best.likelihood
     freedom = likelihood.freedom(best.dof)
+    understatement = likelihood.understatement(best.dof)
     return {
         unknown.name: ParameterEstimate(
             float(value),
@@ -132,10 +156,17 @@ def _estimates(best: Iterate, root: Floats, flagged: Flags) -> dict[str, Paramet
             unknown.lower,
             unknown.upper,
             unknown.logarithmic,
+            sides=(understatement, understatement),
             determined=not flag,
         )
         for unknown, value, row, flag in zip(space.constants, space.natural(best.position), root, flagged)
     }
+
+
+def _with_error(estimate: ParameterEstimate, error: float) -> ParameterEstimate:
+    """The estimate with another standard error, which its interval follows unless the constant is not determined."""
+    share = 1.0 if estimate.determined else estimate.stderr / error
+    return replace(estimate, stderr=error, sides=(share * estimate.sides[0], share * estimate.sides[1]))
 
 
 def _with_profiles(
@@ -175,26 +206,29 @@ def _notes_on_open_constants(
             yield f"the data leave {name} open. Go by its interval, and not by its value."
 
 
-def _columns(best: Iterate) -> dict[str, FittedColumn]:
+def _columns(best: Iterate, root: Floats | None) -> dict[str, FittedColumn]:
     """For each observed column, its readings, their fitted values and the standard deviations of their noise.
 
     Each array has an entry for every row of the data. The last two are NaN where there is no reading, or an outlier was
     left out. The likelihood holds all readings in one vector, and its `blocks` say which came from which rows. Where no
-    noise was stated, the column's scatter is reported as its estimated noise.
+    noise was stated, the column's scatter is reported as its estimated noise. With the `root` of the covariance, the
+    fitted values get their standard errors too.
     """
-    likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    likelihood, fitted = best.likelihood, best.prediction.fitted
     data = likelihood.experiments[0].statement.data
     assert data
-    deviations = likelihood.deviations(fitted, best.dof)
+    deviations = likelihood.actual_deviations(fitted, best.dof)
+    errors = np.full(len(fitted), np.nan) if root is None else np.linalg.norm(best.prediction.jacobian @ root, axis=1)
     columns = {}
     for name, estimated, scatter in zip(likelihood.names, likelihood.estimated, likelihood.scatter(fitted, best.dof)):
-        own_fitted, own_deviations = np.full((2, len(data.lines)), np.nan)
+        own_fitted, own_deviations, own_errors = np.full((3, len(data.lines)), np.nan)
         for observed, rows in likelihood.blocks:
             if observed.name == name:
                 own_fitted[observed.rows] = fitted[rows]
                 own_deviations[observed.rows] = deviations[rows]
+                own_errors[observed.rows] = errors[rows]
         noise = float(scatter) if estimated else None
-        columns[name] = FittedColumn(data.columns[name], own_fitted, own_deviations, noise)
+        columns[name] = FittedColumn(data.columns[name], own_fitted, own_deviations, noise, own_errors)
     return columns
 
 
@@ -203,7 +237,7 @@ def needs_more_terms(best: Iterate) -> bool:
 
     They do if the fit uses nearly all the degrees of freedom that the series offer, or uses many and is still poor.
     """
-    space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
+    space, likelihood, fitted = best.problem.space, best.likelihood, best.prediction.fitted
     if not space.expansions or likelihood.is_exact(fitted, best.dof):
         return False
     half_waves = sum(prod(span.detail for span in expansion.spans) for expansion in space.expansions.values())
@@ -215,9 +249,9 @@ def needs_more_terms(best: Iterate) -> bool:
 
 def faults_of(best: Iterate) -> Iterator[str]:
     """Yields a sentence for each reason why this is not a good fit."""
-    space, likelihood, fitted = best.problem.space, best.problem.likelihood, best.prediction.fitted
+    space, likelihood, fitted = best.problem.space, best.likelihood, best.prediction.fitted
     left_open = open_constants(best)
-    nothing_determined = left_open.flagged.all() and not space.expansions
+    nothing_determined = left_open.leaves_nothing and not space.expansions
     for unknown, edge, at_edge in zip(space.constants, space.natural(best.position), left_open.at_edge):
         if at_edge and nothing_determined:
             yield (
@@ -232,8 +266,7 @@ def faults_of(best: Iterate) -> Iterator[str]:
     for name in space.expansions:
         if (share := _share_at_edge(best, name)) > allowed_share:
             yield f"{name} is held at the edge of its range over {share:.0%} of its span. Widen the range."
-    relative_scatter = likelihood.scatter(fitted, best.dof) / likelihood.spreads
-    unexplained = float(np.max(relative_scatter[likelihood.estimated], initial=0))
+    unexplained = _unexplained(best)
     causes = "The equations may not describe the data, or a better fit may lie far from the guess."
     if misfit.ratio > _LARGE_MISFIT and misfit.chance < _IMPLAUSIBLE:
         yield f"the misfit is {misfit.ratio:.3g} times the stated noise. {causes} Or else the noise is understated."
@@ -243,6 +276,14 @@ def faults_of(best: Iterate) -> Iterator[str]:
         yield f"{listing(space.expansions)} would need finer detail than can be resolved. {causes}"
     elif not (best.converged or (left_open.vague.any() and is_on_a_plateau(best))):
         yield "the search for the best fit did not settle. Give a better guess or a narrower range."
+
+
+def _unexplained(best: Iterate) -> float:
+    """The mean of the scatter over the spread, for the readings whose noise the fit has adjusted. Zero if none."""
+    likelihood = best.likelihood
+    shares = likelihood.scatter(best.prediction.fitted, best.dof) / likelihood.spreads
+    counts = likelihood.counts * likelihood.adjustable
+    return float(shares @ counts / max(counts.sum(), 1))
 
 
 def _share_at_edge(best: Iterate, name: str) -> float:
@@ -261,19 +302,26 @@ def _share_at_edge(best: Iterate, name: str) -> float:
 
 def _notes_on_errors(best: Iterate, estimates: Mapping[str, ParameterEstimate]) -> Iterator[str]:
     """Reasons to doubt the standard errors, which are not grave enough to be faults."""
-    likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    likelihood, fitted = best.likelihood, best.prediction.fitted
     yield from likelihood.notes
     ratio, chance = likelihood.misfit(fitted, best.dof)
     if (_IMPLAUSIBLE <= chance < _SUSPICIOUS) if ratio > _LARGE_MISFIT else (chance < _UNLIKELY):
         yield f"the misfit is {ratio:.3g} times the stated noise, so the errors are understated about as much."
     correlation = likelihood.autocorrelation(fitted, best.dof)
-    if correlation.value > _WEAK and correlation.significance > _LIKELY:
+    if is_patterned(correlation):
+        widening = likelihood.widening
+        outcome = f"widened {widening:.2g} times for that" if widening > 1 else "then too small"
         yield (
             f"neighbouring residuals are correlated ({correlation.value:.2f}): the equations miss something, or the "
-            "noise is not independent. The errors are then too small."
+            f"noise is not independent. The errors are {outcome}."
+        )
+    if (is_patterned(correlation) or likelihood.is_correlated) and _POOR < _unexplained(best) <= _UNEXPLAINED:
+        yield (
+            f"the fit misses the readings by {_unexplained(best):.0%} of their spread, in a pattern. Unless that is "
+            "the noise, the equations do not describe the data, and no error can make the estimates mean much."
         )
     logarithmic = {name: found for name, found in estimates.items() if found.logarithmic and found.determined}
-    vague = [name for name, found in logarithmic.items() if found.stderr > _VAGUE * found.value]
+    vague = [name for name, found in logarithmic.items() if found.stderr * max(found.sides) > _VAGUE * found.value]
     if vague:
         yield f"the data say little about {listing(vague)}, and intervals so wide are only rough."
 
@@ -289,7 +337,7 @@ def _notes_on_functions(best: Iterate) -> Iterator[str]:
 
 def _outlying_lines(best: Iterate) -> dict[str, list[int]]:
     """By column, the lines of the data whose readings the fit has left out."""
-    likelihood = best.problem.likelihood
+    likelihood = best.likelihood
     data = likelihood.experiments[0].statement.data
     assert data
     left_out = {name: ~np.isnan(data.columns[name]) for name in likelihood.names}
@@ -300,7 +348,7 @@ def _outlying_lines(best: Iterate) -> dict[str, list[int]]:
 
 def _notes_on_data(best: Iterate) -> Iterator[str]:
     """Yields notes on the columns, rows and readings that the fit did not use."""
-    likelihood = best.problem.likelihood
+    likelihood = best.likelihood
     data = likelihood.experiments[0].statement.data
     assert data
 

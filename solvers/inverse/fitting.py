@@ -29,15 +29,18 @@ from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside
 from pdsl.solvers.inverse.correlation import with_correlation
 from pdsl.solvers.inverse.diagnostics import diagnose, faults_of, needs_more_terms
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
-from pdsl.solvers.inverse.forward_error import WHERE_CHEAP, WHERE_COSTLY, check_forward_error
+from pdsl.solvers.inverse.forward_error import WHERE_CHEAP, WHERE_COSTLY, ForwardCheck, check_forward_error
 from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable
 from pdsl.solvers.inverse.identifiability import check_determined
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.multistart import Multistart
-from pdsl.solvers.inverse.outliers import without_outliers
+from pdsl.solvers.inverse.outliers import with_robust_weights
 from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, with_more_terms
+from pdsl.solvers.inverse.pattern import with_pattern_allowed
 from pdsl.solvers.inverse.perturbation import with_perturbations
+from pdsl.solvers.inverse.sandwich import without_estimated_weights
 from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
+from pdsl.solvers.inverse.stated_noise import unsigned_unknowns
 from pdsl.solvers.inverse.structure import at_generic_values, moves_a_place
 from pdsl.solvers.methods import choose
 from pdsl.solvers.settings import make_task
@@ -71,7 +74,7 @@ def fit(
             "'data: readings.csv', or give values with --set or problem.replace."
         )
     # Equal guesses for two materials would hide the jump between them from the choice of a method.
-    run = _FitRun(statement, choose(at_generic_values(statement), method), task, progress)
+    run = FitRun(statement, choose(at_generic_values(statement), method), task, progress)
     try:
         with np.errstate(all="ignore"):
             solution = run.until_checked()
@@ -104,7 +107,7 @@ def _bad_fit_message(result: FitResult) -> str:
     return f"the best fit found{where} is not a good one:{faults}"
 
 
-class _FitRun:
+class FitRun:
     """The state of one fit, from the search to the checked solution at its estimates."""
 
     def __init__(
@@ -209,11 +212,13 @@ class _FitRun:
 
     def _search(self, expansions: dict[str, Expansion]) -> Iterate:
         """The best fit of a new multistart search, with these series for the unknown functions."""
-        space = ParameterSpace(self.statement, expansions)
-        model = self._model_of(self.experiments)
-        problem = InverseProblem(model, space, self.likelihood, EmpiricalBayes(space), self.task)
-        self.search = Multistart(problem, self._model_of)
+        self.search = Multistart(self._problem(expansions), self._model_of)
         return self.search.run()
+
+    def _problem(self, expansions: dict[str, Expansion]) -> InverseProblem:
+        space = ParameterSpace(self.statement, expansions, unsigned_unknowns(self.experiments))
+        model = self._model_of(self.experiments)
+        return InverseProblem(model, space, self.likelihood, EmpiricalBayes(space), self.task)
 
     def _expansions(self, values: Values) -> dict[str, Expansion]:
         """New series for the unknown functions, over the intervals that their arguments cover at these values.
@@ -243,18 +248,29 @@ class _FitRun:
             reached[name] = lower, upper if upper > lower else lower + (abs(lower) or 1.0)
         return reached
 
-    def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:
-        """Settles the forward error and the model of the noise, and returns a checked solution with the fit."""
-        robust = without_outliers(best)
-        diagnose(robust, others if robust is best else [], details)  # refuses early
+    def fitted_again(self, values: Values) -> Iterate:
+        """The fit at constants that are known to be the best, with its model of the noise, and with no search."""
+        problem = self._problem({})
+        position = problem.space.position_of(np.array(list(values.values())))
+        best = fisher_scoring(problem, position, problem.model.predict(problem.space.values(position)))
+        return self._settled(best, [])[0].best
+
+    def _settled(self, best: Iterate, others: Sequence[Iterate]) -> tuple[ForwardCheck, Sequence[Iterate]]:
+        """The fit once its forward error is small and its noise is modelled, with the other minima under that model."""
         # The solver's own error must be out of the residuals before they are read for outliers or for correlation.
         check = check_forward_error(best, self._solve, self.task.tol, self.effort)
-        for refit in (without_outliers, _with_any_correlation):
+        for refit in (with_robust_weights, _with_dependent_errors):
             refitted = refit(check.best)
             if refitted is not check.best:
                 best, *others = _minima_under(refitted, others)
                 check = check_forward_error(best, self._solve, check.tol, self.effort)
+        return check, others
 
+    def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:
+        """Settles the forward error and the model of the noise, and returns a checked solution with the fit."""
+        robust = with_robust_weights(best)
+        diagnose(robust, others if robust is best else [], details)  # refuses early
+        check, others = self._settled(best, others)
         priors = {name: vars(prior) for name, prior in check.best.problem.priors.chosen.items()}
         details = details | {"forward_shift": check.error.shift, "smoothing": priors}
         aliases = find_aliases(check.best, check.solutions)
@@ -274,12 +290,14 @@ class _FitRun:
         return replace(own, fit=result, report=replace(own.report, audit=audit))
 
 
-def _with_any_correlation(best: Iterate) -> Iterate:
-    """The fit repeated with correlated noise, if its residuals show any.
+def _with_dependent_errors(best: Iterate) -> Iterate:
+    """The fit repeated under any correlation or other pattern that its residuals show.
 
-    A fit with faults is returned as it is, since its residuals are no noise.
+    A fit with faults is spared that, since its residuals are no noise.
     """
-    return best if any(faults_of(best)) else with_correlation(best)
+    if any(faults_of(best)):
+        return best
+    return without_estimated_weights(with_pattern_allowed(with_correlation(best)))
 
 
 def _minima_under(refitted: Iterate, others: Sequence[Iterate]) -> list[Iterate]:

@@ -108,7 +108,7 @@ def _with_a_lower_floor(best: Iterate) -> Likelihood | None:
 
     A solver's error is smooth, so white residuals are the readings' own. Only ODEs can be solved so closely for little.
     """
-    likelihood, fitted = best.problem.likelihood, best.prediction.fitted
+    likelihood, fitted = best.likelihood, best.prediction.fitted
     experiments = likelihood.experiments
     if experiments[0].statement.space or not likelihood.is_exact(fitted, best.dof) or likelihood.notes:
         return None
@@ -123,7 +123,7 @@ def _forward_error(best: Iterate, checked_readings: Floats) -> ForwardError:
 
     The shift is the length of the weighted gaps' projection on the range of the Jacobian.
     """
-    likelihood = best.problem.likelihood
+    likelihood = best.likelihood
     gaps = checked_readings - best.prediction.fitted
     weighted = gaps * best.weights
     reduced_jacobian, reduced_gaps = best.reduced(weighted)

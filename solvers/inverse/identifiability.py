@@ -53,10 +53,16 @@ class OpenConstants(NamedTuple):
     at_edge: Flags  # it ends on a bound of its range
     unseen: Flags  # it takes part in a change that changes no reading
     vague: Flags  # that, or its error is as wide as its range
+    of_noise: Flags  # only the noise holds it
 
     @property
     def flagged(self) -> Flags:
         return self.at_edge | self.vague
+
+    @property
+    def leaves_nothing(self) -> bool:
+        """Whether no constant is determined, other than those of the noise beside some of the model."""
+        return bool(self.flagged.all() if self.of_noise.all() else (self.flagged | self.of_noise).all())
 
 
 def open_constants(best: Iterate) -> OpenConstants:
@@ -67,7 +73,8 @@ def open_constants(best: Iterate) -> OpenConstants:
     unseen = _in_null_directions(best, _null_directions(best))
     widths = _widths(best)
     errors = np.linalg.norm(_root_within(best, _FAINT_PRIOR * widths), axis=1)[:count]
-    return OpenConstants(at_edge, unseen, unseen | ~(2 * errors < widths))
+    of_noise = np.isin([unknown.name for unknown in space.constants], best.likelihood.own_unknowns)
+    return OpenConstants(at_edge, unseen, unseen | ~(2 * errors < widths), of_noise)
 
 
 def covariance_root(best: Iterate, vague: Flags) -> Floats:
@@ -126,7 +133,7 @@ def check_determined(best: Iterate) -> None:
     directions = _null_directions(best)
     if not len(directions):
         _check_apart_from_functions(best)
-    elif best.problem.space.expansions or _has_no_scale(best, directions) or open_constants(best).flagged.all():
+    elif best.problem.space.expansions or _has_no_scale(best, directions) or open_constants(best).leaves_nothing:
         raise IdentifiabilityError(what_is_unseen(best))
 
 
@@ -163,7 +170,7 @@ def check_narrowed(best: Iterate, left_open: OpenConstants) -> None:
     space = best.problem.space
     effects = {name: np.linalg.norm(best.reduced_jacobian[:, space.columns[name]]) for name in space.expansions}
     vague = [name for name, effect in effects.items() if effect < _NO_EFFECT]
-    if not space.expansions and left_open.flagged.all():
+    if not space.expansions and left_open.leaves_nothing:
         vague = [unknown.name for unknown, flag in zip(space.constants, left_open.vague) if flag]
     if vague:
         together = " They can make up for each other." if len(vague) > 1 else ""
@@ -178,7 +185,7 @@ def check_noise_determined(best: Iterate, covariance_root: Floats) -> None:
 
     The leverage, a sum over the hat matrix's diagonal, is how many of a column's readings they use up.
     """
-    likelihood = best.problem.likelihood
+    likelihood = best.likelihood
     few = likelihood.counts <= best.problem.space.size + 1
     for index in np.flatnonzero(likelihood.estimated & few):
         rows = likelihood.column == index

@@ -26,6 +26,7 @@ from pdsl.solvers.inverse.starts import (
     linear_constants,
     multiple_shooting,
     with_linear_constants_solved,
+    with_noise_fitted,
 )
 
 Approach = Literal["shooting", "direct", "horizons"]  # how a start is prepared for scoring
@@ -106,17 +107,21 @@ class Multistart:
         """Whether the best fit leaves residuals that no better one could explain."""
         if self.best is None or not self.best.converged:
             return False
-        likelihood, fitted, dof = self.problem.likelihood, self.best.prediction.fitted, self.best.dof
+        likelihood, fitted, dof = self.best.likelihood, self.best.prediction.fitted, self.best.dof
         scatter = likelihood.scatter(fitted, dof) / likelihood.spreads
         if (scatter < _NEARLY_EXACT).all():
             return True
-        if not likelihood.estimated.any():
+        if not likelihood.adjustable.any():
             return likelihood.misfit(fitted, dof).chance > _PLAUSIBLE_CHANCE
         explained = bool((scatter < _EXPLAINED).any())
         return explained and likelihood.autocorrelation(fitted, dof).significance < _NO_PATTERN
 
     def _try(self, start: Floats, approach: Approach) -> None:
         """Descends from a start, and ranks where it ends."""
+        start = start.copy()
+        for name in self.problem.likelihood.own_unknowns:  # which are fitted anew at the end of each rough descent
+            columns = self.problem.space.columns[name]
+            start[columns] = (self.best.position if self.best else self.problem.space.guess)[columns]
         self.starts.append(start)
         try:
             position, prediction = self._prepared(start, approach)
@@ -159,8 +164,9 @@ class Multistart:
         if self._rough is self.problem or self._is_bound_for_best(end):
             return end
         if self.best is None:
-            self.problem.likelihood.check_noise(end.prediction.fitted)
-        return fisher_scoring(self.problem, end.position, end.prediction, _FINAL_STEPS, self._is_hopeless, end.dof)
+            self.problem.likelihood.at(end.prediction.values).check_noise(end.prediction.fitted)
+        position, prediction = with_noise_fitted(self.problem, end.position, end.prediction)
+        return fisher_scoring(self.problem, position, prediction, _FINAL_STEPS, self._is_hopeless, end.dof)
 
     def _toward_a_twin(self, start: Floats) -> tuple[Floats, Prediction] | None:
         """Where a start leads on the best fit's mesh, which is cheap and will do to look for a twin of a good fit.
@@ -183,10 +189,11 @@ class Multistart:
     def _rough(self) -> InverseProblem:
         """The problem with one estimated deviation for each column, where the stated noise would mislead.
 
-        Far from the answer, a noise that follows the fitted value does, and a small one makes a function wiggle.
+        Far from the answer, a noise that follows the fitted value or holds unknowns does. A small one makes a function
+        wiggle.
         """
         likelihood = self.problem.likelihood
-        if likelihood.varies or (self.problem.space.expansions and not likelihood.estimated.all()):
+        if not likelihood.is_least_squares or (self.problem.space.expansions and not likelihood.estimated.all()):
             rough = Likelihood(likelihood.experiments, likelihood.floor, estimating=True)
             return replace(self.problem, likelihood=rough)
         return self.problem

@@ -3,6 +3,8 @@
 Suspects stand out against the median residual around them, which they cannot inflate: Hampel's identifier, as in Davies
 and Gather, The identification of multiple outliers, Journal of the American Statistical Association 88 (1993). Each is
 then tested by its deletion residual: Cook and Weisberg, Residuals and Influence in Regression (Chapman and Hall, 1982).
+Unless it is stated, the way in which the noise varies in size is estimated in the same rounds: a noisy reading would
+otherwise pass for an outlier, and an outlier for noise.
 
 A reading is one measured value, and a column is all those of one quantity. A deviation is the standard deviation of a
 reading's noise, and a standardised residual is divided by it. The spread is the standard deviation of a column's
@@ -19,8 +21,9 @@ from pdsl.language.experiments import Experiment
 from pdsl.numerics.gauss_newton import Flags
 from pdsl.solvers.discretisation.parameter_derivatives import Values
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction
-from pdsl.solvers.inverse.likelihood import Likelihood
+from pdsl.solvers.inverse.likelihood import Likelihood, RelativeDeviations
 from pdsl.solvers.inverse.scoring import Iterate, fisher_scoring
+from pdsl.solvers.inverse.variance_function import relative_deviations
 
 _BEYOND = 5.0  # deviations, which Gaussian noise passes once in two million readings
 _SUSPECT = 4.0  # lower, since an outlier draws the first fit toward itself
@@ -29,6 +32,7 @@ _NEIGHBOURS = 21  # on each side. A stretch of poor readings that fills half of 
 _MOST_SHARE = 0.1  # of a column, rounded up: any more are no exceptions
 _ABOVE_THE_FLOOR = 100.0  # times the least noise that is estimated: a smaller residual may be the solver's own
 _LEAST_FREEDOM = 3  # that a column must keep, to judge by
+_ALIKE = 0.1  # a relative change of a deviation that hardly changes an error
 _ROUNDS = 6  # of testing and fitting again. Two are usual.
 
 
@@ -60,31 +64,43 @@ class KeptReadings(ForwardModel):
         self.whole.keep_error_below(misfit)
 
 
-def without_outliers(best: Iterate) -> Iterate:
-    """The fit of all readings but the outliers, which is `best` itself if there are none."""
-    likelihood = best.problem.likelihood
+def with_robust_weights(best: Iterate) -> Iterate:
+    """The fit of all readings but the outliers, weighted by the size of their noise. It may be `best` itself."""
+    experiments, floor = best.likelihood.experiments, best.likelihood.floor
     current, whole = best, best.prediction
-    excluded = np.zeros(len(likelihood.readings), bool)
+    excluded = np.zeros(len(whole.fitted), bool)
+    used = None
     for _ in range(_ROUNDS):
-        found = _outliers(likelihood, whole, current)
-        if np.array_equal(found, excluded):
+        # A function could follow the readings that were given more weight, and so seem to bear that out.
+        relative = None if best.problem.space.expansions else relative_deviations(best.likelihood, whole, ~excluded)
+        likelihood = Likelihood(experiments, floor, relative=relative) if relative else best.likelihood
+        found = _outliers(likelihood.at(whole.values), whole, current)
+        if np.array_equal(found, excluded) and _are_alike(relative, used):
             break
-        excluded = found
-        if not excluded.any():
+        excluded, used = found, relative
+        if not (excluded.any() or relative):
             return best
         model = KeptReadings(best.problem.model, ~excluded)
-        rest = Likelihood(_keeping(likelihood, ~excluded), likelihood.floor)
+        of_kept = relative._replace(factors=relative.factors[~excluded]) if relative else None
+        rest = Likelihood(_keeping(likelihood, ~excluded), floor, relative=of_kept)
         problem = replace(best.problem, model=model, likelihood=rest)
         current = fisher_scoring(problem, current.position, model.selected(whole), dof=current.dof)
         whole = current.prediction.state
     return current
 
 
+def _are_alike(new: RelativeDeviations | None, old: RelativeDeviations | None) -> bool:
+    """Whether the two would give nearly the same fit."""
+    if new is None or old is None:
+        return new is old
+    return bool(np.abs(np.log(new.factors / old.factors)).max() < _ALIKE)
+
+
 def _outliers(likelihood: Likelihood, whole: Prediction, current: Iterate) -> Flags:
     """Flags the outliers among all readings, from the prediction of them all by the current fit."""
     residuals = likelihood.readings - whole.fitted
     deviations = likelihood.deviations(whole.fitted, current.dof)
-    standardised = residuals / deviations
+    standardised = likelihood.deviance_residuals(whole.fitted, current.dof)
     suspects = np.abs(residuals) > _ABOVE_THE_FLOOR * likelihood.floor * likelihood.spreads[likelihood.column]
     suspects &= _stand_out(likelihood, standardised)
     if not suspects.any():
@@ -92,7 +108,8 @@ def _outliers(likelihood: Likelihood, whole: Prediction, current: Iterate) -> Fl
     # To first order, the fit without the suspects, and the variance with which it predicts each of them.
     jacobian = whole.jacobian * current.problem.space.slopes(current.position) / deviations[:, None]
     design = np.vstack([jacobian[~suspects], np.diag(current.prior_weights)])
-    norms = np.linalg.norm(design, axis=0) + np.finfo(float).tiny
+    norms = np.linalg.norm(design, axis=0)
+    norms[norms == 0] = 1.0
     inverse = np.linalg.pinv(design / norms) / norms[:, None]
     step = inverse @ np.append(standardised[~suspects], -current.prior_weights * current.position)
     deleted = standardised - jacobian @ step
@@ -100,7 +117,7 @@ def _outliers(likelihood: Likelihood, whole: Prediction, current: Iterate) -> Fl
     variances[suspects] += np.einsum("ij,jk,ik->i", jacobian[suspects], inverse @ inverse.T, jacobian[suspects])
 
     found = np.zeros_like(suspects)
-    for index, is_estimated in enumerate(likelihood.estimated):
+    for index, is_estimated in enumerate(likelihood.adjustable):
         own = likelihood.column == index
         freedom = (own & ~suspects).sum() - current.dof * own.mean()
         limit = _limit(deleted[own & ~suspects], freedom, is_estimated)

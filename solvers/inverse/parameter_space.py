@@ -8,7 +8,7 @@ a coordinate that is reasonable at once, and is the unit of the trust region. A 
 spans decades.
 """
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from copy import copy
 from dataclasses import replace
 
@@ -24,6 +24,7 @@ from pdsl.solvers.discretisation.parameter_derivatives import Values
 _NO_KNEE = 1e100  # beyond any value, so that the coordinate is the value itself
 _KNEE_UNDER_A_RANGE = 1e-4  # of the lower bound of a range that spans decades: all of it is logarithmic
 _KNEE_UNDER_A_GUESS = 1e-2  # a guess may be a hundred times too large before steps stop being relative
+_NEARLY_ZERO = 1e-6  # of its guess, for a constant that must stay above zero
 _BOLD_LOGARITHM = 1.5  # a bold step changes a constant by a factor of 4.5,
 _BOLD_SHARE = 0.25  # or by this share of its range
 
@@ -43,9 +44,11 @@ class ParameterSpace:
     bold steps.
     """
 
-    def __init__(self, statement: Statement, expansions: Mapping[str, Expansion]) -> None:
+    def __init__(
+        self, statement: Statement, expansions: Mapping[str, Expansion], unsigned: Collection[str] = ()
+    ) -> None:
         """Takes the statement's unknowns with their guesses and ranges, and the series of each function as
-        `expansions`.
+        `expansions`. The `unsigned` constants, whose sign changes nothing, stay above zero.
         """
         self.unknowns = statement.unknowns
         self.expansions = expansions
@@ -54,12 +57,14 @@ class ParameterSpace:
         sizes = {unknown.name: 1 for unknown in self.constants} | {name: e.size for name, e in expansions.items()}
         self.size = sum(sizes.values())
         self.columns = dict(zip(sizes, slices(sizes.values())))
-        self._knees = np.array([_knee(unknown) for unknown in self.constants])
-        self._least = np.array([unknown.lower for unknown in self.constants])
+        searched = [_kept_positive(unknown) if unknown.name in unsigned else unknown for unknown in self.constants]
+        self.logarithmic = [unknown.logarithmic for unknown in searched]
+        self._knees = np.array([_knee(unknown) for unknown in searched])
+        self._least = np.array([unknown.lower for unknown in searched])
         self._greatest = np.array([unknown.upper for unknown in self.constants])
         self.lower = self.position_of(self._least, -np.inf)
         self.upper = self.position_of(self._greatest, np.inf)
-        self.guess = self.position_of(np.array([unknown.guess for unknown in self.constants]))
+        self.guess = self.position_of(np.array([unknown.guess for unknown in searched]))
         self.scales = self._bold_steps()
 
     def _bold_steps(self) -> Floats:
@@ -116,6 +121,14 @@ class ParameterSpace:
             else:
                 columns.append(unknown.guess * 10 ** (decades * (2 * share - 1)))
         return [self.position_of(row) for row in np.transpose(columns)]
+
+
+def _kept_positive(unknown: Unknown) -> Unknown:
+    """A constant whose sign changes nothing, as it is searched: in logarithms, since at zero it has no slope."""
+    if unknown.lower > 0 or unknown.upper <= 0:
+        return unknown
+    guess = min(abs(unknown.guess) or 1.0, unknown.upper)
+    return replace(unknown, guess=guess, lower=_NEARLY_ZERO * guess, logarithmic=True)
 
 
 def _knee(unknown: Unknown) -> float:

@@ -9,7 +9,7 @@ Nothing is made or solved until a reading's error is asked for, so a fit pays no
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -20,7 +20,7 @@ from pdsl.language.errors import PdslError
 from pdsl.language.experiments import at_values
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.results.fit import FitResult
+from pdsl.results.fit import FitResult, Profile
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime
 from pdsl.solvers.discretisation.parameter_derivatives import Values, columns_of, flattened, size_of
@@ -36,11 +36,21 @@ _LOOSEST_TOL = 1e-4  # a hundredth of that
 
 
 def with_perturbations(solution: Solution) -> Solution:
-    """The solution, able to carry the errors of its fit into its readings. One without a fit is returned as it is."""
+    """The solution, able to carry the errors of its fit into its readings, and to trace its profiles.
+
+    One without a fit is returned as it is.
+    """
     if solution.fit is None:
         return solution
     tol = min(solution.report.tol, _LOOSEST_TOL)
-    return replace(solution, perturbations=_Perturbations(solution.statement, solution.fit, tol))
+    fit = replace(solution.fit, tracer=partial(_profiles, solution.statement, solution.fit, solution.report.tol))
+    return replace(solution, fit=fit, perturbations=_Perturbations(solution.statement, solution.fit, tol))
+
+
+def _profiles(statement: Statement, fit: FitResult, tol: float, names: Sequence[str]) -> dict[str, Profile]:
+    from pdsl.solvers.inverse.profile_curves import traced_profiles  # which fits again, and so imports this module
+
+    return traced_profiles(statement, fit, tol, names)
 
 
 @dataclass(frozen=True, eq=False)

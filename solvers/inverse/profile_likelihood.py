@@ -23,6 +23,7 @@ from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 _LEVEL = 0.95
 _LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
 _APART = 1.3  # the ratio to a half interval at which the profile's is worth telling
+_REFUTED = 1 / 3  # of the usual half interval: a profile that is narrower on both sides refutes the standard error
 _NONLINEAR = 0.5  # standard errors, by which the readings leave their tangent at the edge of the intervals
 _TRUSTED_DECREASE = 5.0  # times the critical rise: the Gauss-Newton model is not believed for more
 _PROBES = 9  # for each end
@@ -57,26 +58,55 @@ def is_loose(estimate: ParameterEstimate) -> bool:
     return estimate.stderr >= _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower)
 
 
-def wide_profiles(
+def departing_profiles(
     best: Iterate, estimates: Mapping[str, ParameterEstimate], covariance_root: Floats
 ) -> dict[str, ProfileInterval]:
-    """The profile intervals that reach well beyond those of the standard errors, by constant."""
+    """The profile intervals that end well beyond those of the standard errors, or well short of them, by constant."""
     problem = best.problem
-    if problem.model.affine or problem.space.expansions:
+    if (problem.model.affine and best.likelihood.is_least_squares) or problem.space.expansions:
         return {}
     check_all = all(map(is_loose, estimates.values())) or _is_nonlinear(best, covariance_root)
     found = {}
     for index, (name, estimate) in enumerate(estimates.items()):
         if not (check_all or is_loose(estimate)):
             continue
-        trace = _trace(best, index, estimate, covariance_root)
+        trace = profile_trace(best, index, estimate, covariance_root)
         wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
-        if all(_excludes(best, index, trace, end, estimate.freedom) for end in wider):
+        if all(1 < _share_by_one_solve(best, index, trace, end, estimate.freedom) < _APART**2 for end in wider):
             continue
         profile = profile_interval(best, index, estimate, covariance_root)
-        if max(profile.sides) > _APART:
+        is_cut = [end in (estimate.lower, estimate.upper) for end in profile.ends]  # as the usual interval is too
+        ratios = np.divide(profile.sides, estimate.sides)
+        if ((ratios > _APART) | ((ratios < 1 / _APART) & np.logical_not(is_cut))).any():
             found[name] = profile
     return found
+
+
+def with_observed_curvature(
+    estimates: Mapping[str, ParameterEstimate], covariance_root: Floats
+) -> tuple[dict[str, ParameterEstimate], Floats, list[str]]:
+    """The estimates and the covariance root without errors that their profiles refute, and whose those were.
+
+    Where two constants could nearly swap roles, their sensitivities are nearly parallel, and only second derivatives
+    bound them. The information that a profile shows is then added, as if by a direct reading. Intervals do not change.
+    """
+    root = covariance_root.copy()
+    names = list(estimates)
+    refuted = {}
+    for name, estimate in estimates.items():
+        is_within_range = {estimate.lower, estimate.upper}.isdisjoint(estimate.interval(_LEVEL))
+        if estimate.determined and is_within_range and max(estimate.sides) < _REFUTED:
+            refuted[name] = estimate.stderr * float(np.mean(estimate.sides))
+    for name, error in refuted.items():
+        row = root[names.index(name)].copy()
+        if (share := error / np.linalg.norm(row)) < 1:
+            root -= (1 - share) * np.outer(root @ row, row) / (row @ row)
+    found = dict(estimates)
+    for (name, estimate), row in zip(estimates.items(), root if refuted else ()):
+        error = float(np.linalg.norm(row))
+        below, above = (side * estimate.stderr / error for side in estimate.sides)
+        found[name] = replace(estimate, stderr=error, sides=(below, above))
+    return found, root, list(refuted)
 
 
 def profile_interval(
@@ -86,8 +116,8 @@ def profile_interval(
 
     An end that is not found lies at least as far out as the other. For an open constant it is that of the range.
     """
-    trace = _trace(best, index, estimate, covariance_root)
-    across_its_range = not estimate.determined and estimate.logarithmic
+    trace = profile_trace(best, index, estimate, covariance_root)
+    across_its_range = not estimate.determined and best.problem.space.logarithmic[index]
     most_bold_steps = _BOLD_STEPS_ACROSS_A_RANGE if across_its_range else _MOST_BOLD_STEPS
     ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom, most_bold_steps) for side in (-1, 1)))
     value = estimate.value
@@ -97,7 +127,7 @@ def profile_interval(
     return ProfileInterval(ends, closed, (below if closed[0] else unfound, above if closed[1] else unfound))
 
 
-def _trace(best: Iterate, index: int, estimate: ParameterEstimate, covariance_root: Floats) -> Floats:
+def profile_trace(best: Iterate, index: int, estimate: ParameterEstimate, covariance_root: Floats) -> Floats:
     """How all the coordinates move, to first order, as one constant is held a standard error away."""
     covariances = covariance_root @ covariance_root[index]
     return np.asarray(estimate.stderr * covariances / covariances[index] / best.problem.space.slopes(best.position))
@@ -118,15 +148,16 @@ def _is_nonlinear(best: Iterate, covariance_root: Floats) -> bool:
     return bool(np.linalg.norm(best.true_change(there) - linear) > _NONLINEAR)
 
 
-def _critical_rise(best: Iterate, freedom: float) -> float:
+def critical_rise(best: Iterate, freedom: float) -> float:
     """The rise of the cost at the ends of an interval: by chi-squared for a stated noise, and else by Fisher's F."""
-    return best.problem.likelihood.critical_rise(quantile(_LEVEL, freedom), best.dof)
+    return best.likelihood.critical_rise(quantile(_LEVEL, freedom), best.dof)
 
 
-def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: float) -> bool:
-    """Whether one solve shows that this value of the constant lies beyond the profile's end, as it mostly does.
+def _share_by_one_solve(best: Iterate, index: int, trace: Floats, value: float, freedom: float) -> float:
+    """How far out this value of the constant lies, as the root of the profile's rise over the critical one.
 
     The other unknowns are not fitted again: the decrease that a Gauss-Newton step predicts is taken off the cost.
+    It is NaN if that cannot be trusted.
     """
     space = best.problem.space
     coordinate = space.position_of(np.full(space.constant_count, value))[index]
@@ -136,10 +167,10 @@ def _excludes(best: Iterate, index: int, trace: Floats, value: float, freedom: f
         held = _holding(best.problem, index, position)
         there = Iterate(held, position, prediction, best.assumed_dof, update_priors=False)
     except Unsolvable:
-        return False
+        return np.nan
     rise = there.cost - there.greatest_decrease - best.cost
-    critical = _critical_rise(best, freedom)
-    return rise > critical and there.greatest_decrease < _TRUSTED_DECREASE * critical
+    critical = critical_rise(best, freedom)
+    return (max(rise, 0) / critical) ** 0.5 if there.greatest_decrease < _TRUSTED_DECREASE * critical else np.nan
 
 
 def _end(best: Iterate, index: int, trace: Floats, freedom: float, most_bold_steps: int) -> tuple[float, bool]:
@@ -160,8 +191,8 @@ def _end(best: Iterate, index: int, trace: Floats, freedom: float, most_bold_ste
         distance = (position[index] - best.position[index]) / error
         if distance <= inner_distance * (1 + _TINY):
             break
-        probe = _fit_holding(inner, index, position)
-        share = (max(probe.cost - best.cost, 0) / _critical_rise(best, freedom)) ** 0.5 if probe else np.inf
+        probe = fit_holding(inner, index, position)
+        share = (max(probe.cost - best.cost, 0) / critical_rise(best, freedom)) ** 0.5 if probe else np.inf
         crossing = inner_distance + (distance - inner_distance) * (1 - inner_share) / max(share - inner_share, _TINY)
         if _NEAR_THE_END[0] < share < _NEAR_THE_END[1] and crossing < _NEAR_THE_END[1] * distance:
             return _value(best, index, best.position[index] + crossing * error), True
@@ -188,7 +219,7 @@ def _holding(problem: InverseProblem, index: int, position: Floats) -> InversePr
     return replace(problem, space=problem.space.holding(index, position[index]))
 
 
-def _fit_holding(near: Iterate, index: int, position: Floats) -> Iterate | None:
+def fit_holding(near: Iterate, index: int, position: Floats) -> Iterate | None:
     """The best fit with one constant held where `position` has it, or None if that cannot be solved."""
     problem = _holding(near.problem, index, position)
 

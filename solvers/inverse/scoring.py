@@ -68,8 +68,11 @@ class Iterate:
         self.position = position
         self.prediction = prediction
         self.assumed_dof = assumed_dof
-        self.weights, self.residuals = problem.likelihood.weighted_residuals(prediction.fitted, assumed_dof)
-        self.reduced_jacobian, self.reduced_residual = self.reduced(self.residuals, self._off_priors(position))
+        self.likelihood = problem.likelihood.at(prediction.values)
+        weights, residuals = self.likelihood.weighted_residuals(prediction.fitted, assumed_dof)
+        self.weights = weights / self.likelihood.widening
+        self.residuals = residuals / self.likelihood.widening
+        self.reduced_jacobian, self.reduced_residual = self.reduced(self.residuals, self._further_rows[:, -1])
         if not (np.isfinite(self.reduced_jacobian).all() and np.isfinite(self.reduced_residual).all()):
             raise Unsolvable("the noise is zero at a reading")
         if update_priors and problem.space.expansions:
@@ -90,21 +93,30 @@ class Iterate:
         values = self.problem.space.natural(position)
         return np.array([(values[index] - mean) / sd for index, (mean, sd) in self._stated_priors.items()])
 
-    def reduced(self, residuals: Floats, off_priors: Floats | float = 0.0) -> tuple[Floats, Floats]:
-        """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored.
+    @cached_property
+    def _further_rows(self) -> Floats:
+        """The rows of least squares beside the readings', each with its residual last.
 
-        A constant's stated prior is one more row, as a direct reading of it would be.
+        A constant's stated prior is one, as a direct reading of it would be. Unknowns in the noise add some.
         """
+        rows = np.zeros((len(self._stated_priors), len(self.position) + 1))
+        for row, (index, (_, sd)) in enumerate(self._stated_priors.items()):
+            rows[row, index] = 1 / sd
+        rows[:, -1] = self._off_priors(self.position)
+        if not self.likelihood.unknowns:
+            return rows
+        return np.vstack([rows, self.likelihood.rows_of_noise(self.prediction) / self.likelihood.widening])
+
+    def reduced(self, residuals: Floats, further_residuals: Floats | float = 0.0) -> tuple[Floats, Floats]:
+        """R and Qᵀ residuals, where QR is the weighted Jacobian by the search coordinates. Q is never stored."""
         size = len(self.position)
         chunk = max(_CHUNK_VALUES // size, _LEAST_CHUNK_ROWS * size)
         jacobian, weights = self.prediction.jacobian, self.weights
-        decorrelated = self.problem.likelihood.decorrelated
+        decorrelated = self.likelihood.decorrelated
         if (independent := decorrelated(residuals)) is not residuals:  # correlated rows cannot be weighted in chunks
             jacobian, weights = decorrelated(jacobian * weights[:, None]), np.ones(len(weights))
-        triangle = np.zeros((len(self._stated_priors), size + 1))
-        for row, (index, (_, sd)) in enumerate(self._stated_priors.items()):
-            triangle[row, index] = 1 / sd
-        triangle[:, -1] = off_priors
+        triangle = self._further_rows.copy()
+        triangle[:, -1] = further_residuals
         for start in range(0, len(residuals), chunk):
             rows = slice(start, start + chunk)
             more = np.column_stack([jacobian[rows] * weights[rows, None], independent[rows]])
@@ -114,7 +126,8 @@ class Iterate:
     def cost_at(self, position: Floats, prediction: Prediction) -> float:
         """The cost of another position, under this iterate's priors."""
         penalty = np.square(self.prior_weights * position).sum() / 2 + np.square(self._off_priors(position)).sum() / 2
-        return self.problem.likelihood.cost(prediction.fitted, self.assumed_dof) + float(penalty)
+        cost = self.likelihood.at(prediction.values).cost(prediction.fitted, self.assumed_dof)
+        return cost / self.likelihood.widening**2 + float(penalty)
 
     @cached_property
     def matrix(self) -> Floats:
@@ -154,11 +167,11 @@ class Iterate:
 
     def linear_change(self, natural_step: Floats) -> Floats:
         """The change of the weighted readings that the Jacobian predicts for a change of the unknowns."""
-        return self.problem.likelihood.decorrelated(self.prediction.jacobian @ natural_step * self.weights)
+        return self.likelihood.decorrelated(self.prediction.jacobian @ natural_step * self.weights)
 
     def true_change(self, other: Prediction) -> Floats:
         """The change of the weighted readings from here to another prediction."""
-        return self.problem.likelihood.decorrelated((other.fitted - self.prediction.fitted) * self.weights)
+        return self.likelihood.decorrelated((other.fitted - self.prediction.fitted) * self.weights)
 
     @cached_property
     def _subproblem(self) -> BoundedLeastSquares:

@@ -17,9 +17,10 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import TIME, Frozen
+from pdsl.solvers.discretisation.parameter_derivatives import Values
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable
 from pdsl.solvers.inverse.likelihood import Likelihood
-from pdsl.solvers.inverse.scoring import InverseProblem, Iterate
+from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 from pdsl.solvers.inverse.structure import is_affine
 
 ModelBuilder = Callable[[Sequence[Experiment]], ForwardModel]
@@ -27,6 +28,7 @@ ModelBuilder = Callable[[Sequence[Experiment]], ForwardModel]
 _SHOOTING_STEPS = 15  # it converges in a handful if it does at all
 _SHOOTING_RADIUS = 6.0  # bold steps. A path that starts on the readings stays near them, so it needs little caution.
 _SHOOTING_SETTLED = 1.0  # the decrease of the cost that is left, about a standard error
+_NOISE_STEPS = 200  # each lowers a deviation by at most a factor of 1.6, and a guess may be many decades too large
 _DEPENDENT = 1e-6  # a combination of linear constants with so little relative effect is left as it is
 
 # The first horizon has enough readings to determine the unknowns: so many for each constant, function and series.
@@ -95,6 +97,37 @@ def with_linear_constants_solved(problem: InverseProblem, position: Floats, line
     constants[linear] += np.linalg.lstsq(np.nan_to_num(columns / norms), residuals, rcond=_DEPENDENT)[0] / norms
     solved = np.append(space.position_of(constants)[: space.constant_count], position[space.constant_count :])
     return solved if np.array_equal(space.clipped(solved), solved) else position
+
+
+def with_noise_fitted(problem: InverseProblem, position: Floats, prediction: Prediction) -> tuple[Floats, Prediction]:
+    """The position and the prediction with the best values of the unknowns that only the noise holds.
+
+    That takes no solve, since those change no fitted value.
+    """
+    space, own = problem.space, problem.likelihood.own_unknowns
+    if not own:
+        return position, prediction
+    model = _HeldPrediction(prediction)
+    held = space
+    for index in (index for index in range(space.size) if index not in [space.columns[name].start for name in own]):
+        held = held.holding(index, position[index])
+    of_noise = replace(problem, model=model, space=held)
+    end = fisher_scoring(of_noise, position, model.predict(space.values(position)), _NOISE_STEPS)
+    return end.position, end.prediction
+
+
+class _HeldPrediction(ForwardModel):
+    """One prediction, at any values of unknowns that do not change it."""
+
+    def __init__(self, prediction: Prediction) -> None:
+        self._prediction = prediction
+
+    def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
+        held = self._prediction
+        return Prediction(values, held.fitted, lambda: held.jacobian, held.state)
+
+    def tighten(self, factor: float) -> None:
+        """There is no solve to tighten."""
 
 
 def growing_horizons(problem: InverseProblem, build: ModelBuilder) -> list[InverseProblem]:

@@ -74,7 +74,6 @@ def test_deviations_are_converted_with_their_readings():
         ({"prior": 1}, None, "a mean and a standard deviation"),
         ({}, "sigma", "'sigma' is neither a declared name nor a column"),
         ({}, "sd", "row 1 of the data: this row has a reading, but no sd"),
-        ({}, "0.1*b", "the noise cannot depend on an unknown"),
     ],
 )
 def test_refusals(slope, noise, words):

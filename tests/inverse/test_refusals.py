@@ -117,7 +117,8 @@ def test_unknowns_without_data_load_but_do_not_solve(decay):
         ({"parameters": {"k": 1}, "unknowns": None}, "nothing to identify"),
         ({"noise": 0}, "must be positive"),
         ({"noise": {"C": 1}}, "Did you mean 'c'"),
-        ({"noise": "k"}, "cannot depend on an unknown"),
+        ({"noise": "k - 1"}, "positive at the guesses"),
+        ({"noise": "poisson"}, "row 1 .* whole counts"),
     ],
 )
 def test_faulty_declarations(decay, changes, words):

@@ -1,0 +1,204 @@
+"""Finds where a noise that is not stated differs in size among the readings of one column, and gives their weights.
+
+The logarithm of the variance is a linear spline in the rank of the fitted value or of a coordinate, or has a value for
+each sensor. It is fitted by scoring on the restricted likelihood: Verbyla, Modelling variance heterogeneity: residual
+maximum likelihood and diagnostics, Journal of the Royal Statistical Society B 55 (1993). It is kept only if the
+differences of neighbouring residuals bear it out, since a smooth flaw of the model leaves those as they are.
+
+A reading is one measured value, and a column is all those of one quantity. A deviation is the standard deviation of a
+reading's noise. The floor is the least one that may be estimated, relative to the spread of a column's readings.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME
+from pdsl.numerics.gauss_newton import Flags
+from pdsl.solvers.inverse.forward_model import Prediction
+from pdsl.solvers.inverse.likelihood import Likelihood, RelativeDeviations
+
+_LEAST_FREEDOM = 18  # readings beyond the unknowns: fewer cannot show how their size varies
+_MOST_READINGS = 4000  # of a column, spread evenly: they give its variance function to a few percent
+_KNOTS = (2, 3, 5, 9)  # of the splines that are tried
+_READINGS_A_KNOT = 8  # at least, and for each sensor
+_MOST_SENSORS = 50  # beyond these, the splines along their coordinates serve
+_LEAST_PLACES = 50  # along a coordinate in each experiment: among fewer, a stretch of poor fit passes for noise
+_QUANTILES = 65  # between which a rank is interpolated
+_BINS = 4  # of the cheap first test, which spares most columns the rest
+_HINT = 1e-2  # the chances that noise of one size passes that test,
+_SIGNIFICANT = 1e-3  # and the last
+_CAP = 9.0  # variances: a larger square counts only by its logarithm, so that outliers are not taken for noise
+_CAPPED_MEAN = 0.995  # of a Gaussian square that is cut off there
+_MEDIAN_SQUARE = 0.455  # of a Gaussian error, in variances
+_STEPS = 40  # of scoring, each of which lowers a variance by at most a factor of e
+_SETTLED = 0.02  # a change of the logarithm of the variance
+_ABOVE_THE_FLOOR = 10.0  # a smaller deviation may be the solver's error
+
+
+class _Covariate(NamedTuple):
+    """What a column's variance may follow: a value for each of its readings, which may only number their groups."""
+
+    words: str
+    values: Floats
+    is_grouping: bool = False
+
+    def ranks(self, sample: np.ndarray) -> Floats:
+        """Each value's place, from 0 to 1, among those of the sample. Equal values share one."""
+        quantiles = np.sort(self.values[sample])[np.linspace(0, len(sample) - 1, _QUANTILES).astype(int)]
+        distinct, which = np.unique(quantiles, return_inverse=True)
+        places = np.bincount(which, np.linspace(0, 1, _QUANTILES)) / np.bincount(which)
+        return np.interp(self.values, distinct, places)
+
+
+def relative_deviations(likelihood: Likelihood, prediction: Prediction, kept: Flags) -> RelativeDeviations | None:
+    """The relative size of every reading's noise, as those that are `kept` show it. None if each column has one."""
+    factors = np.ones(len(kept))
+    parameters = 0
+    notes = []
+    order = np.concatenate(likelihood.in_order)
+    for column in np.flatnonzero(likelihood.estimated):
+        rows = order[likelihood.column[order] == column]
+        if found := _variance_function(likelihood, prediction, rows, kept[rows]):
+            deviations, count, words = found
+            factors[rows] = deviations / np.sqrt(np.mean(deviations**2))
+            parameters += count
+            notes.append(
+                f"the noise of {likelihood.names[column]} varies {words}, from about {deviations.min():.2g} to "
+                f"{deviations.max():.2g}. The errors allow for that."
+            )
+    return RelativeDeviations(factors, parameters, tuple(notes)) if notes else None
+
+
+def _variance_function(
+    likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
+) -> tuple[Floats, int, str] | None:
+    """The deviations of one column's rows, the count of their further parameters, and what they follow in words.
+
+    None if they are not significantly unequal. The rows are in the order of each sensor's record.
+    """
+    sample = np.flatnonzero(kept)[:: -(-len(rows) // _MOST_READINGS)]
+    residuals = likelihood.readings[rows[sample]] - prediction.fitted[rows[sample]]
+    least = _ABOVE_THE_FLOOR * likelihood.floor * likelihood.spreads[likelihood.column[rows[0]]]
+    if len(sample) < _LEAST_FREEDOM or np.std(residuals) < least:
+        return None
+    hints = [(*_hint(own, sample, residuals), own) for own in _covariates(likelihood, prediction.fitted, rows, sample)]
+    _, chance, covariate = min(hints, key=lambda hint: hint[0])
+    if chance > _HINT:
+        return None
+    jacobian = prediction.jacobian[rows[sample]]
+    directions = linalg.orth(jacobian / (np.linalg.norm(jacobian, axis=0) + np.finfo(float).tiny))
+    if len(sample) - directions.shape[1] < _LEAST_FREEDOM:
+        return None
+    fits = []
+    for places, size in _splines(covariate, sample):
+        basis = np.maximum(1 - np.abs(places[sample, None] - np.arange(size)), 0)
+        cost, heights, refitted = _most_likely(basis, directions, residuals, least)
+        fits.append((cost + size, size, np.exp(np.interp(places, np.arange(size), heights) / 2), refitted))  # by AIC
+    _, size, deviations, refitted = min(fits, key=lambda fit: fit[0])
+    is_significant = _gain_in_differences(refitted, deviations[sample]) > special.chdtri(size - 1, _SIGNIFICANT) / 2
+    return (deviations, size - 1, covariate.words) if is_significant else None
+
+
+def _covariates(likelihood: Likelihood, fitted: Floats, rows: np.ndarray, sample: np.ndarray) -> Iterator[_Covariate]:
+    """Yields what the variance of these rows may follow. `sample` picks those of them that are used to tell."""
+    yield _Covariate("with its size", np.abs(fitted[rows]))
+    if fitted[rows].min() < 0 < fitted[rows].max():
+        yield _Covariate("with its value", fitted[rows])
+    name = likelihood.names[likelihood.column[rows[0]]]
+    blocks = [(observed, own) for observed, own in likelihood.blocks if observed.name == name]
+    sensors = np.concatenate([np.full(len(observed.rows), float(own.start)) for observed, own in blocks])
+    is_new_sensor = np.diff(sensors, prepend=-1) != 0
+    for coordinate in blocks[0][0].points:
+        values = np.empty(len(fitted))
+        for observed, own in blocks:
+            values[own] = observed.points[coordinate]
+        if len(np.unique(values[rows[sample]])) >= _LEAST_PLACES and len(rows) >= _LEAST_PLACES * len(blocks):
+            yield _Covariate(f"with {coordinate}", values[rows])
+        if coordinate != TIME and TIME in blocks[0][0].points:
+            is_new_sensor[1:] |= np.diff(values[rows]) != 0
+    numbers = np.cumsum(is_new_sensor) - 1
+    count = numbers[-1] + 1
+    if 1 < count <= _MOST_SENSORS and np.bincount(numbers[sample], minlength=count).min() >= _READINGS_A_KNOT:
+        yield _Covariate("between its records", numbers.astype(float), is_grouping=True)
+
+
+def _hint(covariate: _Covariate, sample: np.ndarray, residuals: Floats) -> tuple[float, float]:
+    """Bartlett's test of equal variances in a few bins of the covariate: a score by AIC, and the chance."""
+    own = covariate._replace(values=covariate.values[sample])
+    ranks = own.values if own.is_grouping else np.minimum(_BINS * own.ranks(np.arange(len(sample))), _BINS - 1)
+    bins = np.unique(ranks.astype(int), return_inverse=True)[1]
+    squares = np.minimum(residuals**2, _CAP * _robust_variance(residuals**2)) + np.finfo(float).tiny
+    sizes = np.bincount(bins)
+    statistic = float(sizes @ np.log(squares.mean() * sizes / np.bincount(bins, squares)))
+    freedom = len(sizes) - 1
+    return 2 * freedom - statistic, float(special.chdtrc(freedom, statistic)) if freedom else 1.0
+
+
+def _splines(covariate: _Covariate, sample: np.ndarray) -> list[tuple[Floats, int]]:
+    """For each spline to try, the readings' places among its knots 0, 1, ..., and the number of those."""
+    if covariate.is_grouping:
+        return [(covariate.values, int(covariate.values[-1]) + 1)]
+    ranks = covariate.ranks(sample)
+    ranks = (ranks - ranks.min()) / np.ptp(ranks)
+    most = min(len(sample) // _READINGS_A_KNOT, len(np.unique(ranks[sample])))
+    return [(ranks * (size - 1), size) for size in _KNOTS if size <= most]
+
+
+def _most_likely(basis: Floats, directions: Floats, residuals: Floats, least: float) -> tuple[float, Floats, Floats]:
+    """The least negative restricted log-likelihood, the logarithms of the variance at the knots, and the residuals.
+
+    Those are the ones that a fit with the new weights would leave, by moving along the columns of `directions`.
+    """
+    heights = np.full(basis.shape[1], np.log(np.mean(residuals**2)))
+    to_knots = np.linalg.pinv(basis)
+    for _ in range(_STEPS):
+        weights = np.exp(-basis @ heights / 2)
+        orthonormal, triangle = np.linalg.qr(directions * weights[:, None])
+        standardised = residuals * weights - orthonormal @ (orthonormal.T @ (residuals * weights))
+        expected = _CAPPED_MEAN * (1 - np.square(orthonormal).sum(axis=1))
+        step = np.clip(to_knots @ (np.minimum(standardised**2, _CAP) - expected), -1, 1)
+        moved = np.maximum(heights + step, 2 * np.log(least))
+        if np.abs(moved - heights).max() < _SETTLED:
+            break
+        heights = moved
+    cost = _capped(standardised**2).sum() / 2 - np.log(weights).sum() + np.log(np.abs(np.diag(triangle))).sum()
+    return float(cost), heights, standardised / weights
+
+
+def _gain_in_differences(residuals: Floats, deviations: Floats) -> float:
+    """By how much these deviations raise the log-likelihood of neighbours' differences, over that of equal ones.
+
+    It is divided by the factor by which the differences' own correlation inflates it.
+    """
+    differences = np.diff(residuals)
+    sizes = np.hypot(deviations[1:], deviations[:-1])
+
+    def cost(shape: Floats) -> float:
+        squares = np.square(differences / shape)
+        variance = _robust_variance(squares)
+        return float(_capped(squares / variance).sum() + np.log(variance * shape**2).sum()) / 2
+
+    scaled = differences / sizes
+    correlation = float(scaled[1:] @ scaled[:-1] / (scaled @ scaled))
+    # Differences of white noise are correlated only with their neighbours. Those of a smooth curve are with all.
+    efficiency = 1 / (1 + 2 * correlation**2) if correlation < 0 else (1 - correlation**2) / (1 + correlation**2)
+    return efficiency * (cost(np.ones(len(sizes))) - cost(sizes))
+
+
+def _capped(squares: Floats) -> Floats:
+    """Twice the cost of errors with these squares, in variances. Beyond the cap it grows only logarithmically."""
+    return np.where(squares < _CAP, squares, _CAP * (1 + np.log(np.maximum(squares, _CAP) / _CAP)))
+
+
+def _robust_variance(squares: Floats) -> float:
+    """The variance under which these squares have the least capped cost, by iteration from their median."""
+    variance = float(np.median(squares) / _MEDIAN_SQUARE or squares.mean())
+    for _ in range(_STEPS):
+        previous, variance = variance, float(np.minimum(squares, _CAP * variance).mean() / _CAPPED_MEAN)
+        if abs(variance - previous) <= _SETTLED * previous:
+            break
+    return variance
