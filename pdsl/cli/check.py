@@ -19,6 +19,7 @@ from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
+from pdsl.language.unknowns import counted_columns
 from pdsl.results.points import listing
 from pdsl.solvers.methods import objections
 
@@ -108,6 +109,7 @@ def _data(statement: Statement) -> Iterator[tuple[str, str]]:
     for name in statement.observed:
         values = statement.data.columns[name]
         noise = to_text(statement.noise[name], statement) if name in statement.noise else "to be estimated"
+        noise = "by Poisson's law" if counted_columns(statement.source, [name]) else noise
         yield name, f"{np.isfinite(values).sum():,} readings, noise {noise}"
     if settings := [name for name in statement.data.columns if name in statement.source.get("parameters", ())]:
         yield ", ".join(settings), "set for each row's experiment"

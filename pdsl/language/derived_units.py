@@ -7,7 +7,7 @@ the syntax tree, and a term `is_certain` if no bare number in it could stand for
 from contextlib import suppress
 from functools import lru_cache
 
-from pdsl.language.dimensions import TermUnits, _LineAnalysis, _product
+from pdsl.language.dimensions import LineAnalysis, TermUnits, product_of
 from pdsl.language.errors import ProblemError
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
@@ -54,7 +54,7 @@ def _name_of(system: UnitSystem, dimension: Dimension) -> str:
     return system.spelled(dimension)
 
 
-class _ReadingAnalysis(_LineAnalysis):
+class _ReadingAnalysis(LineAnalysis):
     """Also follows integrals over space and over surfaces, which the check of the equations passes over."""
 
     def _of_built_in(self, call: Node) -> TermUnits:
@@ -70,4 +70,4 @@ class _ReadingAnalysis(_LineAnalysis):
         if len({length.dimension for length in lengths}) != 1:
             return TermUnits(None)
         measure = lengths[0].raised(len(lengths) + turns - is_on_a_surface)
-        return _product([self.of(argument.parts[0] if is_restricted else argument), measure])
+        return product_of([self.of(argument.parts[0] if is_restricted else argument), measure])

@@ -6,10 +6,11 @@ all runs share. A few runs are compared with solves of their own, which is the a
 settle is solved alone.
 """
 
+import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ import torch
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ConvergenceError, ProblemError, suggestion
+from pdsl.language.kinds import ProblemKind, refuse_undeclared
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import symbol
@@ -28,6 +30,8 @@ from pdsl.solvers.batches.points import OutputPoints, RunValues
 from pdsl.solvers.batches.sharing import explained, widest
 from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.transient.breakdown import Breakdown
+
+_KINDS: frozenset[ProblemKind] = frozenset()  # the special kinds of problem that `BatchSolver` takes
 
 
 @dataclass(frozen=True)
@@ -55,8 +59,12 @@ def solve_batch(
 
     `parameters` gives one value per run, and `points` the increasing values of each coordinate to report at. `compiled`
     says whether torch compiles explicit steps, and None leaves that to the amount of work. The `executor` takes the
-    runs that are solved alone.
+    runs that are solved alone. The values are differentiable by those parameters that are tensors and ask for it.
     """
+    refuse_undeclared(statement.kinds, _KINDS, "solve_batch")
+    max_seconds = task.deadline - time.monotonic()
+    parameters = {name: _stacked(values) for name, values in parameters.items()}
+    tensors = {name: values for name, values in parameters.items() if getattr(values, "requires_grad", False)}
     given = _checked_parameters(statement, parameters)
     runs = extreme_runs(given)
     extremes = []
@@ -86,17 +94,34 @@ def solve_batch(
             f"{solver.failure} The error's `.solution` holds all runs, with their estimates.",
             batch,
         )
-    return batch
+    if not (tensors and torch.is_grad_enabled()):
+        return batch
+    from pdsl.solvers.batches.gradients import BatchGradient, with_gradients  # which loads all that a fit needs
+
+    gradient = BatchGradient(statement, given, list(tensors), axes, result.values, method, task, max_seconds)
+    return replace(batch, values=with_gradients(values, tensors, gradient))
+
+
+def _stacked(values: Any) -> Any:
+    """A list that holds tensors as one tensor, so that their gradients are kept. Anything else stays as it is."""
+    if not (isinstance(values, list | tuple) and any(isinstance(value, torch.Tensor) for value in values)):
+        return values
+    try:
+        return torch.stack([torch.as_tensor(value, dtype=torch.float64).cpu().reshape(()) for value in values])
+    except (TypeError, ValueError, RuntimeError):
+        raise ProblemError("give each parameter of a batch one finite number per run.") from None
 
 
 def _checked_parameters(statement: Statement, parameters: Mapping[str, Any]) -> dict[str, Floats]:
     """The user's values as arrays of one length. A single number serves all runs."""
     for name in parameters:
+        if name in statement.source.get("parameters", ()) and name not in statement.parameters:
+            raise ProblemError(f"'{name}' is complex or follows from an unknown. Vary the real numbers that define it.")
         if name not in statement.parameters:
             raise ProblemError(f"'{name}' is not a parameter.{suggestion(name, statement.parameters)}")
     arrays: Sequence[Floats]
     try:
-        arrays = np.broadcast_arrays(*(np.atleast_1d(np.asarray(v, float)) for v in parameters.values()))
+        arrays = np.broadcast_arrays(*map(_as_array, parameters.values()))
     except (TypeError, ValueError):
         arrays = ()
     if not arrays or arrays[0].ndim != 1 or not arrays[0].size or not np.isfinite(arrays).all():
@@ -104,11 +129,19 @@ def _checked_parameters(statement: Statement, parameters: Mapping[str, Any]) -> 
     return dict(zip(parameters, arrays))
 
 
+def _as_array(values: Any) -> Floats:
+    """A copy of the numbers, since an optimiser changes its tensors in place."""
+    plain = values.detach().cpu().double().numpy() if isinstance(values, torch.Tensor) else values
+    return np.array(plain, float, ndmin=1)
+
+
 def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str, Floats]:
     """The user's points as increasing arrays, within the statement's bounds."""
     if set(points) != set(statement.domain):
         raise ProblemError(f"give the points of a batch along each of {', '.join(statement.domain)}.")
-    axes = {name: np.atleast_1d(np.asarray(points[name], float)) for name in statement.domain}
+    if any(getattr(values, "requires_grad", False) for values in points.values()):
+        raise ProblemError("a batch is differentiable by its parameters, but not by its points. Detach those.")
+    axes = {name: _as_array(points[name]) for name in statement.domain}
     for name, (lower, upper) in statement.domain.items():
         values = axes[name]
         slack = NEARNESS * (upper - lower)
@@ -123,7 +156,7 @@ def _with_derived(statement: Statement, given: Mapping[str, Floats]) -> dict[str
     scope = Scope(statement.source)
     values = dict(given)
     texts = scope.source.get("parameters", {})
-    formulas = {name: scope.expression(text) for name, text in texts.items() if name not in given}
+    formulas = {name: scope.formula(texts[name]) for name in texts if name in statement.parameters.keys() - given}
     for _ in formulas:  # as often as the longest chain of definitions can be long
         for name, formula in formulas.items():
             if formula.has(*map(symbol, values)):

@@ -17,6 +17,7 @@ import numpy as np
 from pdsl import defaults
 from pdsl.language.errors import ConvergenceError, IdentifiabilityError, ProblemError
 from pdsl.language.experiments import Experiment, at_values, experiments
+from pdsl.language.kinds import ProblemKind, refuse_undeclared
 from pdsl.language.statement import Statement
 from pdsl.numerics.cosines import Expansion
 from pdsl.results.fit import FitResult
@@ -46,6 +47,8 @@ from pdsl.solvers.methods import choose
 from pdsl.solvers.settings import make_task
 from pdsl.solvers.solving import solve
 
+# These are fitted by differences of whole solves, which need nothing of them but that they can be solved.
+_KINDS = (ProblemKind.EVENTS, ProblemKind.DELAY, ProblemKind.MOVING_BOUND, ProblemKind.POINT_SOURCE)
 _RIVALS = 2  # other minima that are followed up when the model of the noise changes
 _LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
@@ -73,6 +76,7 @@ def fit(
             f"there are no data to identify {', '.join(statement.unknowns)} from. Add a line such as "
             "'data: readings.csv', or give values with --set or problem.replace."
         )
+    refuse_undeclared(statement.kinds, _KINDS, "a fit")
     # Equal guesses for two materials would hide the jump between them from the choice of a method.
     run = FitRun(statement, choose(at_generic_values(statement), method), task, progress)
     try:
@@ -191,7 +195,8 @@ class FitRun:
         """The forward model of these experiments: for each the method's own, or else differences of whole solves."""
         models = []
         for experiment in some:
-            own = None if moves_a_place(experiment.statement) else self.solver.forward_model(experiment, self.task)
+            needs_whole_solves = experiment.statement.kinds or moves_a_place(experiment.statement)
+            own = None if needs_whole_solves else self.solver.forward_model(experiment, self.task)
             tol = self.task.tol
             models.append(own or BlackBoxModel(experiment, self._trial_fields, tol, self.effort.cheap_share * tol))
         return models[0] if len(models) == 1 else JointModel(models)
