@@ -72,8 +72,8 @@ def shape_from_step(text: bytes) -> Shape:
         try:
             mesh = isolated_mesh(partial(_mesh_of_step, text, settings))
             mesh.SecondOrder()
-            shape = checked(_shape_of(mesh))
-            return replace(shape, cad=text, exact_extent=_extent(mesh.GetGeometry().shape, shape))
+            shape = checked(replace(_shape_of(mesh), cad=text))
+            return replace(shape, exact_extent=_extent(mesh.GetGeometry().shape, shape))
         except (MeshingFailure, ShapeError) as failure:
             reason = str(failure).rstrip(".")
     raise ShapeError(f"it cannot be meshed: {reason}.")

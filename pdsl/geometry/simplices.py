@@ -13,12 +13,16 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
 from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 from pdsl.numerics.mesh.reference import SHAPES, Indices, ReferenceCell
 from pdsl.numerics.polynomials import Floats
 
 Pairs = Sequence[tuple[int, int]]
+
+TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nodes; a tetrahedron has the default one
+_TOUCH = -0.1  # of the mean determinant: meshers leave elements that are flat at a corner, give or take so much
 
 
 def simplex(dimension: int) -> ReferenceCell:
@@ -100,10 +104,8 @@ def cell_centres(mesh: CurvedMesh) -> tuple[Floats, Floats]:
 
 
 def inverted_cells(mesh: CurvedMesh) -> Indices:
-    """The cells that have no volume, or whose map folds over between its nodes."""
-    (block,) = mesh.blocks
-    determinants = CellPoints(block, np.arange(len(block)), block.shape.rule(2 * block.order)[0][None]).determinants
-    return np.flatnonzero(~((determinants > 0).all(axis=1) | (determinants < 0).all(axis=1)))
+    """The cells that have no volume, or whose map folds over by more than a touch at a corner."""
+    return distorted_cells(mesh, _TOUCH)
 
 
 def netgen_elements(mesh: Any, dimension: int) -> tuple[Indices, Indices]:

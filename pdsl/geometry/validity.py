@@ -9,10 +9,12 @@ import numpy as np
 
 from pdsl.geometry.shape import Shape, ShapeError
 from pdsl.geometry.simplices import cell_centres, facet_vertices, find_facets, inverted_cells, on_facets, row_numbers
+from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.polynomials import Floats
 
 _FLATTEST = 1e-12  # volume over the longest side to the power of the dimension: a flatter cell is flat but for rounding
+_DEEP_FOLD = -1.0  # of a cell's mean determinant
 _PROBE = 1e-5  # of a cell: how far beyond a facet of the boundary another cell is looked for
 
 
@@ -21,7 +23,9 @@ def checked(shape: Shape) -> Shape:
     mesh = shape.mesh
     centres, volumes = cell_centres(mesh)
     _refuse(centres[volumes <= _FLATTEST * mesh.sizes**shape.dimension], "it is tangled: an element is flat")
-    _refuse(centres[inverted_cells(mesh)], "it is tangled: a curved element folds over")
+    # Nothing is computed on the mesh of a CAD file, which is meshed afresh. It only has to hold the shape's points.
+    folded = inverted_cells(mesh) if shape.cad is None else distorted_cells(mesh, _DEEP_FOLD)
+    _refuse(centres[folded], "it is tangled: a curved element folds over")
     vertices = facet_vertices(mesh, mesh.facets)
     first = row_numbers(vertices, vertices)
     crowded = mesh.facets[np.bincount(first)[first] > 2]

@@ -9,7 +9,7 @@ coarse grid. A snapshot is the computed answer at one instant, and the companion
 the terms that hold no unknown field, and a level is a function whose sign defines a region.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -31,9 +31,11 @@ from pdsl.compiler.on_meshes.surfaces import by_side_of_levels, facets_of, in_pl
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
+from pdsl.geometry.simplices import inverted_cells
 from pdsl.language.statement import NEARNESS, TIME, Relation
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.mesh.boxes import BoxTree
+from pdsl.numerics.mesh.cusps import near_cusps
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.quadrature import Elements
 
@@ -43,6 +45,7 @@ _VALUES = 600_000  # of the finest field, in all the instants that are audited
 _INSTANTS = (3, 12)  # the fewest and the most
 _SURFACE_POINTS = 200  # of each true surface, which must all be near the mesh's
 _GRADED = 0.5  # of those points, which are shared equally among its parts, however small
+_CUSP_REACH = 0.03  # of the mesh's size: the first mesh's cells at a cusp, which later ones subdivide, reach so far
 _REACH = 0.1  # of a cell, by which a true surface may lie outside it
 
 
@@ -74,6 +77,8 @@ class MeshAudit:
 
     def defects(self, relations: Sequence[Relation]) -> list[Defect]:
         """The defects of these relations, which must all be `is_on_mesh`."""
+        if folded := self._folded_cells(relations[0]):
+            return [folded]
         groups: dict[object, list[Relation]] = {}
         for relation in relations:
             is_equation = any(relation is equation for equation in self._statement.equations)
@@ -91,6 +96,19 @@ class MeshAudit:
                 for elements, where in self._places(group[0]):
                     found += self._judged(ConditionBalances(first, group, elements, where), instants)
         return found
+
+    def _folded_cells(self, relation: Relation) -> Defect | None:
+        """The cells whose maps fold over, other than at a cusp of the shape.
+
+        An answer's gradient is meaningless in them, yet two passes share them, and its jumps would excuse any defect.
+        """
+        folded = inverted_cells(self._mesh)
+        size = float(np.linalg.norm(np.ptp(np.vstack(self._mesh.cell_bounds), axis=0)))
+        folded = folded[~near_cusps(self._mesh, folded, margin=_CUSP_REACH * size)]
+        if not len(folded):
+            return None
+        cells = self._cells(folded, {})
+        return Defect(relation, np.inf, cells, f"is solved on elements that fold over{near(cells)}")
 
     def _instants(self, relation: Relation) -> list[tuple[MeshSnapshot, float]]:
         """The answer at some times, each with the share of the whole interval that it stands for."""
@@ -208,7 +226,7 @@ class MeshAudit:
             check = peak_check(instants[0][0], balances, row)
             for snapshot, _ in instants if check else ():
                 if (hidden := hides_a_peak(snapshot, balances, check)).any():
-                    yield too_narrow_a_peak(relation, self._cells(balances.elements.cells[hidden], snapshot))
+                    yield too_narrow_a_peak(relation, self._cells(balances.elements.cells[hidden], snapshot.fixed))
                     break
 
     def _out_of_balance(
@@ -225,13 +243,13 @@ class MeshAudit:
         """
         instant = int(excess.sum(axis=1).argmax())
         order = np.argsort(-excess[instant], kind="stable")[: np.count_nonzero(excess[instant])]
-        cells = self._cells(balances.elements.cells[order], instants[instant][0])
+        cells = self._cells(balances.elements.cells[order], instants[instant][0].fixed)
         return out_of_balance(balances.relations[row], self._answer.tol * size, cells)
 
-    def _cells(self, cells: Indices, snapshot: MeshSnapshot) -> dict[str, Floats]:
+    def _cells(self, cells: Indices, fixed: Mapping[str, float]) -> dict[str, Floats]:
         """The bounding boxes of some cells, as `Defect.cells` has them."""
         ends = np.stack([bounds[cells] for bounds in self._mesh.cell_bounds], axis=-1)
-        times = {name: np.full((len(cells), 2), value) for name, value in snapshot.fixed.items()}
+        times = {name: np.full((len(cells), 2), value) for name, value in fixed.items()}
         return {name: ends[:, axis] for axis, name in enumerate(self._statement.space)} | times
 
 

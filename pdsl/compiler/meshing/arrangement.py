@@ -60,7 +60,7 @@ class Arrangement:
     def cells(self, merged: bool) -> list[Topology]:
         """The faces or solids of the domain. Unless `merged`, every wall cuts right through it.
 
-        Raises MeshingFailure if merging changes the volume. A CAD file's solids are never merged.
+        So it does if merging would change the volume. A CAD file's solids are never merged.
         """
         kept = [cell for cell, is_kept in zip(self._cells, self._kept) if is_kept]
         if not merged or not self._is_box:
@@ -70,9 +70,7 @@ class Arrangement:
             return kept
         cells = self._merged_faces(facets) if self._dimension == 2 else self._merged_solids(facets)
         before, after = (sum(cell.mass for cell in group) for group in (kept, cells))
-        if not abs(after - before) <= FINEST * before:
-            raise MeshingFailure("its cells could not be merged")
-        return cells
+        return cells if abs(after - before) <= FINEST * before else kept
 
     def _cells_of(self, shape: Topology) -> list[Topology]:
         """The distinct faces of a plane shape, or the solids of one in space."""

@@ -4,7 +4,9 @@ A piece is one of Netgen's boundary regions, and a subdomain one of its material
 a vertex in a plane, or an edge in space. Netgen counts from one, and the arrays from zero.
 """
 
+import hashlib
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import ngsolve
@@ -12,11 +14,11 @@ import numpy as np
 from netgen import meshing
 
 from pdsl.compiler.levelsets import Indices
+from pdsl.compiler.meshing.frame import TOLERANCE
+from pdsl.compiler.meshing.mending import relax
 from pdsl.fields.base import Floats
-from pdsl.geometry.simplices import cell_block, find_facets, netgen_elements, region_names, row_numbers
+from pdsl.geometry.simplices import TRIANGLE_EDGES, cell_block, find_facets, netgen_elements, region_names, row_numbers
 from pdsl.numerics.mesh.mesh import CurvedMesh
-
-_TRIANGLE_EDGES = [(1, 2), (0, 2), (0, 1)]  # the order of Netgen's mid-edge nodes; a tetrahedron has the default one
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +38,7 @@ class CoarseMesh:
     surfaces: dict[str, Indices] = field(default_factory=dict)
     displacement: Any = None
     has_geometry: bool = True
+    _untangled: dict[bytes, Floats] = field(default_factory=dict)  # the last refinement's vertices, by their digest
 
     @staticmethod
     def of(mesh: Any) -> "CoarseMesh":
@@ -45,7 +48,7 @@ class CoarseMesh:
         if dimension > 1:
             copy.SecondOrder()
         nodes, subdomains = netgen_elements(copy, dimension)
-        block = cell_block(copy.Coordinates(), nodes, _TRIANGLE_EDGES if dimension == 2 else None)
+        block = cell_block(copy.Coordinates(), nodes, TRIANGLE_EDGES if dimension == 2 else None)
         cells = CurvedMesh((block,), subdomains)
         corners, pieces = netgen_elements(mesh, dimension - 1)
         names = np.array(region_names(mesh, dimension - 1)) if dimension > 1 else np.array([])
@@ -64,6 +67,28 @@ class CoarseMesh:
             axis = int(np.abs(points[second.nr - 1] - points[first.nr - 1]).argmax())
             copy.AddPointIdentification(first, second, axis + 1, meshing.IdentificationType.PERIODIC)
         return copy
+
+    def untangle(self, mesh: ngsolve.Mesh) -> None:
+        """Mends a refinement of this mesh, whose new vertices on curved surfaces may have folded elements.
+
+        Only vertices are moved, so the elements keep their numbers. The moves do not depend on the order of a pass.
+        """
+        if mesh.ne == len(self.cells) or not self.has_geometry or not self._is_curved:
+            return
+        points = mesh.ngmesh.Coordinates()
+        key = hashlib.sha256(np.ascontiguousarray(points)).digest()
+        if key not in self._untangled:
+            relax(mesh)
+            mesh.Curve(1)
+            self._untangled.clear()
+            self._untangled[key] = points.copy()
+        points[:] = self._untangled[key]
+
+    @cached_property
+    def _is_curved(self) -> bool:
+        (block,) = self.cells.blocks
+        straight = block.shape.barycentric(block.shape.nodes(block.order)) @ self.points[block.vertices]
+        return bool(np.abs(block.nodes - straight).max() > TOLERANCE)
 
     def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
         """Bends a copy of this mesh, or a refinement of it, to the shape.

@@ -15,25 +15,30 @@ from functools import partial
 from itertools import pairwise
 from typing import Any
 
-import ngsolve
 import numpy as np
 from netgen import meshing, occ
 
 from pdsl.compiler.domain import domain_of
+from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.arrangement import Arrangement
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
 from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import WallLayout, codimension
+from pdsl.compiler.meshing.mending import mend, poor_cells
 from pdsl.compiler.meshing.primitives import Topology, as_array
 from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.fields.base import Floats
 from pdsl.geometry.cad import step_cells
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
-from pdsl.geometry.simplices import cell_centres, inverted_cells
+from pdsl.geometry.simplices import cell_centres
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
+from pdsl.numerics.mesh.cusps import near_cusps
+from pdsl.numerics.mesh.mapping import CellPoints
+from pdsl.numerics.mesh.mesh import CurvedMesh
+from pdsl.numerics.mesh.quadrature import cell_rule
 
 
 @dataclass(frozen=True)
@@ -59,13 +64,14 @@ _ATTEMPTS = (
 )
 _FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
 _MANY_SAMPLES = 400  # along any other
-_CHECKED_ORDER = 4  # of the curved mesh whose volume is compared with the true one
 _VOLUME_TOLERANCE = 1e-3  # ten times the error of either
 _VOLUME_POINTS = 100_000
-_ROUNDS = 5  # of meshing with one set of settings
 _WIDESPREAD = 0.05  # of the elements: if more fold, the settings are at fault and not a few places
 _CLOSENESS_IN_A_PLANE = 0.15  # elements across a gap
 _SHRINK = 0.25  # of the diagonal of an element that folds: the size that is asked for there next
+# Of its mean in an element, for each round of meshing. The first leaves a margin for curving to other orders. Where two
+# edges of the shape touch, an element of any size is flat at that corner, which later rounds accept.
+_LEAST_DETERMINANTS = (0.1, *[-0.05] * 4)
 _NEGLIGIBLE = 1e-6  # of the volume
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
 
@@ -84,7 +90,7 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
     reasons = []
     for settings in _ATTEMPTS:
         try:
-            return _with_true_volume(LabelledMesh(layout, _unfolded(layout, size, sizes, settings, tick)))
+            return LabelledMesh(layout, _unfolded(layout, size, sizes, settings, tick))
         except MeshingFailure as failure:
             reasons.append(str(failure))
     raise ProblemError(f"this shape cannot be meshed: {reasons[0]}.")
@@ -93,43 +99,61 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
 def _unfolded(
     layout: WallLayout, size: float, sizes: tuple[Floats, Floats], settings: _Settings, tick: Callable[[], None]
 ) -> CoarseMesh:
-    """A mesh that is made again, with smaller elements wherever curving them folded them over.
-
-    Where two surfaces touch, elements of any size fold. They are accepted once they are a negligible part of the shape.
+    """A mesh whose curved elements are proved valid. It is mended, and made again with smaller ones where that fails.
 
     `size` is the largest element's, and `tick` is called while the mesher works, so that it can be stopped.
     """
-    for _ in range(_ROUNDS):
-        coarse = CoarseMesh.of(isolated_mesh(partial(_generate, layout, size, sizes, settings), tick))
-        centres, volumes = cell_centres(coarse.cells)
-        folded = inverted_cells(coarse.cells)
-        if volumes[folded].sum() <= _NEGLIGIBLE * volumes.sum():
+    for least in _LEAST_DETERMINANTS:
+        mesh = isolated_mesh(partial(_generate, layout, size, sizes, settings), tick)
+        if layout.is_rectilinear and layout.statement.mesh is None:
+            coarse = CoarseMesh.of(mesh)
+            _check_volume(layout, coarse.cells)
             return coarse
+        cells = mend(mesh, tick)
+        centres, volumes = cell_centres(cells)
+        if not len(folded := _faulty_cells(cells, least)):
+            _check_volume(layout, cells)
+            return CoarseMesh.of(mesh)
         if len(folded) > _WIDESPREAD * len(volumes):
             break
-        corners = coarse.points[coarse.cells.blocks[0].vertices[folded]]
+        corners = mesh.Coordinates()[cells.blocks[0].vertices[folded]]
         places = np.concatenate([centres[folded, None], (corners + centres[folded, None]) / 2], axis=1)
-        smaller = np.repeat(_SHRINK * coarse.cells.sizes[folded], places.shape[1])
+        smaller = np.repeat(_SHRINK * cells.sizes[folded], places.shape[1])
         sizes = np.vstack([sizes[0], *places]), np.append(sizes[1], smaller)
     raise MeshingFailure(f"its elements fold over near {layout.frame.describe(centres[folded[0]])}")
 
 
-def _with_true_volume(mesh: LabelledMesh) -> LabelledMesh:
-    """The mesh, if once curved it has the volume that quadrature over the regions' own inequalities gives.
+def _faulty_cells(cells: CurvedMesh, least: float) -> Indices:
+    """The cells whose Jacobian determinant may fall to `least` times its mean, but for those that cannot be helped.
 
-    Otherwise it raises MeshingFailure, and the next settings are tried. Both volumes are sums of quadrature weights:
-    `cover` is a quick rule over the domain, and `quadrature` a slower one with many points.
+    Where two surfaces touch, cells of any size fold. They are accepted once the folds are a negligible volume.
     """
-    statement = mesh.statement
-    if statement.regions:
-        built = ngsolve.Integrate(1, mesh.build(_CHECKED_ORDER), order=2 * _CHECKED_ORDER) * mesh.scale.prod()
-        place = domain_of(statement).over(statement.space)
-        true = place.cover()[2].sum()
-        if abs(built - true) > _VOLUME_TOLERANCE * true:  # that quick rule may be at fault, as at the tip of a cone
-            true = place.quadrature(_VOLUME_POINTS).weights.sum()
-        if not abs(built - true) <= _VOLUME_TOLERANCE * true:
-            raise MeshingFailure(f"the mesh's volume is {built / true:.4g} times the true one")
-    return mesh
+    poor = poor_cells(cells, least)
+    is_at_cusp = near_cusps(cells, poor)
+    (block,) = cells.blocks
+    points, weights = block.shape.rule(2 * block.order)
+    folds = np.maximum(-CellPoints(block, poor[is_at_cusp], points[None]).determinants, 0.0) @ weights
+    allowed = _NEGLIGIBLE * cell_centres(cells)[1].sum() * weights.sum()
+    is_at_cusp[is_at_cusp] = (folds.sum() <= allowed) | (folds * len(folds) <= allowed)
+    return poor[~is_at_cusp]
+
+
+def _check_volume(layout: WallLayout, cells: CurvedMesh) -> None:
+    """Raises MeshingFailure unless the cells have the volume that quadrature over the regions' inequalities gives.
+
+    Both volumes are sums of quadrature weights: `cover` is a quick rule over the domain, and `quadrature` a slower one
+    with many points.
+    """
+    statement = layout.statement
+    if not statement.regions:
+        return
+    built = cell_rule(cells, 0).weights.sum() * layout.frame.scale.prod()
+    place = domain_of(statement).over(statement.space)
+    true = place.cover()[2].sum()
+    if abs(built - true) > _VOLUME_TOLERANCE * true:  # that quick rule may be at fault, as at the tip of a cone
+        true = place.quadrature(_VOLUME_POINTS).weights.sum()
+    if not abs(built - true) <= _VOLUME_TOLERANCE * true:
+        raise MeshingFailure(f"the mesh's volume is {built / true:.4g} times the true one")
 
 
 def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:

@@ -32,10 +32,11 @@ from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import evaluate, settled_at
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
-from pdsl.geometry.simplices import cell_centres, facet_vertices, inverted_cells, on_facets, row_numbers
+from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets, row_numbers
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.statement import BOUNDARY, Relation
 from pdsl.language.symbols import Indicator, symbol
+from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 
 _AGREEMENT = 0.9  # of the points of a piece: the others may lie where a level only touches it
@@ -127,6 +128,7 @@ class LabelledMesh:
         """
         mesh = ngsolve.Mesh(self._coarse.copy())
         refine(mesh)
+        self._coarse.untangle(mesh)
         walls = [number for number, piece in self._pieces.items() if piece.name in boundary_layers]
         ridges = self._ridges
         if layers > 0 and clamped and self._frame.dimension == 3 and self._coarse.has_geometry:
@@ -225,7 +227,7 @@ class LabelledMesh:
         cells = self._coarse.cells
         layout = self._layout
         centres, sizes = cell_centres(cells)
-        is_sound = ~np.isin(np.arange(len(cells)), inverted_cells(cells))  # a folded cell's centre may be outside it
+        is_sound = ~np.isin(np.arange(len(cells)), distorted_cells(cells))  # a folded cell's centre may be outside it
         overhang = np.abs(self._coarse.points - self._coarse.points.clip(0, self._frame.sides)).max()
         if overhang > FINEST and self.statement.mesh is None:
             raise MeshingFailure("the mesh leaves the domain's box")

@@ -15,7 +15,11 @@ import numpy as np
 from pdsl.compiler.evaluation import mesh_evaluator
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
-from pdsl.numerics.mesh.mesh import CurvedMesh
+from pdsl.language.symbols import jet_variables
+from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
+from pdsl.numerics.mesh.location import Mask
+from pdsl.numerics.mesh.mapping import CellPoints
+from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.threads import one_blas_thread
@@ -30,6 +34,8 @@ _STEPS = 4  # of a pattern along each axis: the next spans the two beside its be
 _SAMPLES = 400_000  # in all cells, at one instant
 _INWARDS = np.array([0, *np.geomspace(1e-8, 1e-1, 8)])  # shares of the way to a point well within the cell
 _WELL_WITHIN = 0.3  # of a cell's cube
+_PINCHED = 0.05  # of its mean: a cell whose Jacobian determinant falls so low is nearly flat somewhere
+_FLAT = 0.3  # of the mean determinant: below it, slopes in such a cell are not read
 _INSTANTS = 120  # at most, at which all cells are sampled
 _SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by their number
 
@@ -66,11 +72,14 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
     order = int(np.clip(per_cell ** (1 / mesh.dimension), 2, field.order + 2))
     nodes = mesh.nodes(order)
     starts = np.flatnonzero(np.diff(nodes.cells, prepend=-1))
+    has_slopes = any(set(jet.derivative) & set(statement.space) for jet in jet_variables(section.expression))
+    pinched = distorted_cells(mesh, _PINCHED) if has_slopes else np.empty(0, np.intp)
+    is_flat = _are_flat(nodes, pinched)
 
     def heights_in_cells(instant: tuple[float, ...]) -> Floats:
         fixed = {name: np.asarray(value) for name, value in (*section.fixed.items(), *zip(others, instant))}
         values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), nodes)[0]
-        return np.fmax.reduceat(values, starts)
+        return np.fmax.reduceat(np.where(is_flat, np.nan, values), starts)
 
     peaks = _ranked(np.array([heights_in_cells(instant) for instant in instants]))
     if avoided is not None:
@@ -93,7 +102,8 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
         times, within = placed(searches, cube)
         fixed = {name: np.asarray(value) for name, value in section.fixed.items()} | times
         points = cells.at(chosen[searches], within).points
-        return mesh_evaluator(statement, section.fields, fixed).values((section.expression,), points)[0]
+        values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), points)[0]
+        return np.where(_are_flat(points, pinched), np.nan, values)
 
     search, cube, height = _pattern_search(heights, len(chosen), mesh.dimension + len(others), field.order + 2)
     if height == -np.inf:
@@ -106,6 +116,21 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
     )
     free = np.clip(np.column_stack(np.broadcast_arrays(*(places[name] for name in section.free))), *section.extent.T)
     return free[np.isfinite(section.values(free)).argmax()], height
+
+
+def _are_flat(points: MeshPoints, pinched: Indices) -> Mask:
+    """Which points lie where one of the `pinched` cells has next to no volume, as at a cusp.
+
+    Slopes are divided by the Jacobian determinant, so there they show the cell's shape and not the field.
+    """
+    if not len(pinched):
+        return np.zeros(len(points), bool)
+
+    def shares(group: CellPoints, _: Indices) -> Floats:
+        centres = CellPoints(group.block, group.cells, group.block.shape.centre[None, None])
+        return np.broadcast_to(group.determinants / centres.determinants, group.positions.shape[:2])
+
+    return np.isin(points.cells, pinched) & (points.collect(shares) < _FLAT)
 
 
 def _only_local_peaks(mesh: CurvedMesh, heights: Floats) -> Floats:
