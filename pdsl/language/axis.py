@@ -28,7 +28,8 @@ def is_axis(statement: Statement, field: str, coordinate: str, end: float) -> bo
     """Whether the face is an axis: the field's equation there is like u_rr + m/r*u_r, with m at least 1."""
     if statement.system != "cartesian" and coordinate == "r" and end == 0:
         return True
-    return any(_is_axial(statement, equation, field, coordinate, end) for equation in statement.equations)
+    equations = statement.equations_of.get(field, ())
+    return any(_is_axial(statement, equation, field, coordinate, end) for equation in equations)
 
 
 def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: str, end: float) -> bool:
@@ -41,6 +42,7 @@ def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: 
     second = first.differentiated(coordinate)
     if not {first.symbol, second.symbol} <= equation.residual.free_symbols:
         return False
+    statement = statement.with_parameters_of(equation.residual)
     drift = coefficient(statement, equation, first)
     diffusion = coefficient(statement, equation, second)
 

@@ -169,9 +169,10 @@ def _as_reading(statement: Statement, expression: Expr, text: str) -> Expr:
 def _parts(scope: Scope) -> Frozen[Expr]:
     """Returns the level of each part, by name. A name that also names a boundary is left out."""
     # Trying a definition here must not count as a use of the names in it.
-    trial = Scope(scope.source)
+    names = (*scope.names.volumes, *scope.source.get("define", ()))
+    trial = Scope(scope.source) if names else scope
     parts = {}
-    for name in (*scope.names.volumes, *scope.source.get("define", ())):
+    for name in names:
         # A faulty definition is reported where it is used. It may hold the variable of an integral there.
         with suppress(ProblemError):
             if name not in scope.names.boundaries and trial.may_be_inequality(name):

@@ -57,7 +57,7 @@ def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> 
     if isinstance(expression, SpaceIntegral):
         unbound = [name for name in coordinates if not expression.binds(name)]
         return dependence(sympy.Tuple(expression.integrand, expression.where), unbound, fields)
-    if expression.has(SpaceIntegral):
+    if nonlocal_terms(expression) and expression.has(SpaceIntegral):
         found = {name for part in expression.args for name in dependence(part, coordinates, fields)}
         return tuple(name for name in coordinates if name in found)
     names = {atom.name for atom in expression.free_symbols}
@@ -73,6 +73,8 @@ def around_space_integrals(
 
     They hold the coordinates that they bind under the usual symbols, which a plain substitution would capture.
     """
+    if not nonlocal_terms(expression):
+        return outside(expression)
     hidden = {term: sympy.Dummy(real=True) for term in expression.atoms(SpaceIntegral)}
     changed = outside(expression.xreplace(hidden))
     return changed.xreplace({dummy: inside(term) for term, dummy in hidden.items()})
@@ -80,7 +82,7 @@ def around_space_integrals(
 
 def moved(expression: Expr, places: Mapping[str, float | str], fields: Fields) -> Expr:
     """An expanded expression with some coordinates taken at a number, or at the bound variable of that name."""
-    if expression.has(Convolve) and set(places) - {TIME}:
+    if nonlocal_terms(expression) and expression.has(Convolve) and set(places) - {TIME}:
         raise ProblemError("a convolution cannot be integrated over space, or taken at a fixed place, yet.")
 
     def inside(integral: SpaceIntegral) -> Expr:

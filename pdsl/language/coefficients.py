@@ -6,6 +6,7 @@ point, which maps names to numbers. The checks use these to learn the signs and 
 is solved.
 """
 
+from collections import ChainMap
 from dataclasses import replace
 from functools import lru_cache
 
@@ -44,7 +45,7 @@ def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
     """The expression as a function of a point, with its jet variables in some state."""
     function = evaluator(expression, [_extended(table) for table in statement.tables])
     values = some_state(expression)
-    return (lambda point: function({**values, **point})) if values else function
+    return (lambda point: function(ChainMap(point, values))) if values else function  # type: ignore[arg-type]
 
 
 def coefficient(statement: Statement, relation: Relation, jet: JetVariable) -> Evaluator:

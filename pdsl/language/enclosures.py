@@ -110,7 +110,6 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
     `library` has the interval rule of each function. A `Lookup` or a `Multilinear` interpolates a table. An `Indicator`
     marks a mesh's volume, and is read from `values`. A `Series` is a fitted function's change from its guess.
     """
-    functions = library()
     found: dict[Expr, Interval | Array] = {}
 
     def visit(node: Expr) -> Interval | Array:
@@ -146,6 +145,7 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
         if isinstance(node, Multilinear):
             grid = np.reshape(statement.tables[int(node.args[0])].values, node.sizes)
             return enclose(grid, node.orders, parts[-len(node.sizes) :])
+        functions = library()  # only now, since it imports scipy
         if kind in RECIPROCALS:
             return 1 / functions[RECIPROCALS[kind]](*parts)
         return functions[kind](*parts) if kind in functions else _ANYTHING

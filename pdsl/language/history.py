@@ -52,8 +52,10 @@ class History:
 
     def takes(self, text: str) -> bool:
         """Whether this condition holds only before t starts. If so, it is kept as history."""
+        if "where" not in text or TIME not in self._statement.domain:
+            return False
         line = parse_line(text)
-        if not line.where or line.on or TIME not in self._statement.domain:
+        if not line.where or line.on:
             return False
         lowering = Lowering(self._scope, text)
         with blaming(origin_of(text)):

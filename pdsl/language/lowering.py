@@ -61,7 +61,9 @@ class Lowering(Operands):
             result = lower(node)
             if node.kind in ("sum", "call") and isinstance(result, Expr):
                 result = refolded(result, lambda: lower(node))
-            return result if isinstance(result, Truth) else componentwise(within_limits, result)
+            if isinstance(result, Tensor):
+                return componentwise(within_limits, result)
+            return result if isinstance(result, Truth) else within_limits(result)
         except RecursionError:
             raise self.fault(f"this is nested past the limit of {limits.NESTING} levels.", node) from None
         except ProblemError as error:
@@ -260,8 +262,12 @@ class Lowering(Operands):
         base, derivative = names.split(name)
         found = None if name in self.bound else self._undifferentiated(base)
         if found is None:
-            is_known = name in {*names.kinds, *FUNCTIONS, *OPERATORS, *self.bound, *CONSTANTS, "π"}
-            if primes and is_known and names.kinds.get(name, name) not in ("table", "delta"):
+            known = (names.kinds, FUNCTIONS, OPERATORS, self.bound, CONSTANTS, ["π"])
+            if (
+                primes
+                and any(name in group for group in known)
+                and names.kinds.get(name, name) not in ("table", "delta")
+            ):
                 raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
             return None
         value, uses = found
@@ -339,6 +345,8 @@ class Lowering(Operands):
         This is the meaning of one argument of a call. `form` shows the right call, such as u(x, t), in errors. A number
         is recorded with its spelling, and with any unknowns that it depends on.
         """
+        if node.words == (coordinate,) and node.kind == "name":
+            return None
         if sign := infinite_sign(self.scope.names, node):
             if not self.scope.infinite.get(coordinate, (False, False))[sign > 0]:
                 raise self.fault(f"{coordinate} does not run this far. Write inf as its bound under 'domain'.", node)

@@ -8,6 +8,7 @@ is its first argument.
 """
 
 from collections.abc import Iterable
+from functools import lru_cache
 
 import sympy
 from sympy import Expr
@@ -28,7 +29,7 @@ def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[st
     """
     if not expression.has(If, Floor):
         return expression
-    shared = {term for equation in statement.equations for term in equation.residual.atoms(If, Floor)}
+    shared = _switches(statement)
     for name in (name for name in coordinates if name in statement.space and name not in statement.moving):
         lower, upper = statement.domain[name]
         inset = _INSET * max(abs(lower), abs(upper))
@@ -45,9 +46,15 @@ def from_inside(statement: Statement, expression: Expr, coordinates: Iterable[st
     return expression
 
 
+@lru_cache(maxsize=2)
+def _switches(statement: Statement) -> frozenset[Expr]:
+    """The `If`s and `Floor`s of the equations."""
+    return frozenset(term for equation in statement.equations for term in equation.residual.atoms(If, Floor))
+
+
 def _depends_only_on(statement: Statement, term: Expr, name: str) -> bool:
     """Whether the term's level depends on this coordinate, and otherwise only on parameters."""
-    return {atom.name for atom in term.args[0].free_symbols} - statement.parameters.keys() == {name}
+    return {atom.name for atom in term.args[0].free_symbols if atom.name not in statement.parameters} == {name}
 
 
 def _branch(statement: Statement, term: Expr, name: str, place: float) -> float:
@@ -55,7 +62,7 @@ def _branch(statement: Statement, term: Expr, name: str, place: float) -> float:
     if is_kink(term):
         return 0.0
     which = If(term.args[0], 1, 0) if isinstance(term, If) else term
-    return evaluator(which, statement.tables)({**statement.parameters, name: place})
+    return evaluator(which, statement.tables)({**statement.with_parameters_of(which).parameters, name: place})
 
 
 def _with_levels_at(node: Expr, terms: set[Expr], place: dict[Expr, Expr]) -> Expr:

@@ -8,6 +8,7 @@ holds where its level is positive. A `Use` records how a text meets a coordinate
 """
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sized
 from contextlib import contextmanager
 from functools import cached_property
@@ -37,6 +38,8 @@ from pdsl.language.tensors import Quantity, componentwise
 from pdsl.language.text import origin_of
 from pdsl.language.unknowns import read_unknown
 from pdsl.language.vector_calculus import VectorCalculus
+
+_PLAIN_NUMBER = re.compile(r"[0-9]+\.?[0-9]*([eE][-+]?[0-9]+)?")
 
 
 def _as_curves(name: str, entry: Mapping[str, Any]) -> list[Table]:
@@ -162,6 +165,8 @@ class Scope:
 
     def _fixed_bound(self, text: str) -> float | None:
         """The value of a bound that is finite and does not move."""
+        if _PLAIN_NUMBER.fullmatch(text):
+            return self._constant(text)
         if infinite_sign(self.names, parse_value(text)) or self.value(bound := self.expression(text)) is None:
             return None
         self.note_placing(bound)
@@ -169,8 +174,11 @@ class Scope:
 
     def moving_bounds(self, coordinate: str) -> tuple[Expr, Expr] | None:
         """The two bounds of a coordinate as expressions, if one of them moves."""
-        lower, upper = (self.calculus.moving.get((coordinate, end), Float(end)) for end in self.interval(coordinate))
-        return None if lower.is_Number and upper.is_Number else (lower, upper)
+        ends = self.interval(coordinate)
+        if all(map(math.isfinite, ends)):
+            return None
+        lower, upper = (self.calculus.moving.get((coordinate, end), Float(end)) for end in ends)
+        return lower, upper
 
     @cached_property
     def infinite(self) -> dict[str, tuple[bool, bool]]:
@@ -199,7 +207,10 @@ class Scope:
         """Whether a name's text has the form of one. This is much quicker than finding its value."""
         if name in self.names.volumes:
             return True
-        node = parse_value(self.source["define"][name])
+        text = self.source["define"][name]
+        if not re.search(r"[<>]|\b(and|or|not)\b|^[\w() ]+$", text):
+            return False
+        node = parse_value(text)
         while node.kind == "group":
             node = node.parts[0]
         return node.kind in ("comparison", "negation", "all", "any", "name")
@@ -258,6 +269,8 @@ class Scope:
 
     def value(self, expression: Expr) -> float | None:
         """The value of an expression of parameters, or None if it depends on anything else."""
+        if expression.is_Number:
+            return float(expression)
         names = [atom.name for atom in expression.free_symbols]
         if not all(map(self._is_constant, names)) or expression.has(Series) or nonlocal_terms(expression):
             return None
@@ -320,6 +333,8 @@ class Scope:
 
     def _constant(self, text: str) -> float:
         """The value of a text of parameters, mended in many digits if float64 loses some by cancellation."""
+        if _PLAIN_NUMBER.fullmatch(text) and math.isfinite(float(text)):  # most constants are, and need no parsing
+            return float(text) + 0.0
         if (value := self.value(constant := self.expression(text))) is None:
             message = "this must be a number or an expression of parameters. What varies belongs under 'define'."
             raise ProblemError(message, origin_of(text))

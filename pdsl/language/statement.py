@@ -8,8 +8,8 @@ solutions. An unknown is fitted to data, and readings are the measured values.
 """
 
 import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
@@ -20,7 +20,7 @@ from pdsl.language.errors import Origin
 from pdsl.language.impulses import holds_point_source
 from pdsl.language.kinds import ProblemKind
 from pdsl.language.readings import Readings
-from pdsl.language.symbols import JetVariable, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol
 
 if TYPE_CHECKING:  # only a problem with a mesh waits for its readers to be imported
     from pdsl.geometry import Shape
@@ -211,9 +211,24 @@ class Statement:
         """The coordinates other than time and those of a family."""
         return tuple(name for name in self.domain if name != TIME and name not in self.family)
 
-    @property
+    @cached_property
     def relations(self) -> tuple[Relation, ...]:
         return self.equations + self.conditions
+
+    @cached_property
+    def equations_of(self) -> Mapping[str, list[Relation]]:
+        """The equations that hold each field, so that a large system is not searched once for every field."""
+        return _by_field(self.fields, self.equations)
+
+    @cached_property
+    def conditions_of(self) -> Mapping[str, list[Relation]]:
+        """The conditions that hold each field."""
+        return _by_field(self.fields, self.conditions)
+
+    def with_parameters_of(self, *expressions: Expr) -> "Statement":
+        """The statement with only the parameters of these expressions and of its shape, whose points copy quickly."""
+        names = {a.name for e in (*expressions, *self.regions.values(), *self.parts.values()) for a in e.free_symbols}
+        return replace(self, parameters=Frozen({n: self.parameters[n] for n in names if n in self.parameters}))
 
     @property
     def is_box(self) -> bool:
@@ -248,3 +263,12 @@ class Statement:
     def length(self, coordinate: str) -> float:
         lower, upper = self.domain[coordinate]
         return upper - lower
+
+
+def _by_field(fields: Iterable[str], relations: Iterable[Relation]) -> dict[str, list[Relation]]:
+    """The relations, in their order, under each field that their residuals hold."""
+    found: dict[str, list[Relation]] = {name: [] for name in fields}
+    for relation in relations:
+        for name in {jet.field for jet in jet_variables(relation.residual)}:
+            found.setdefault(name, []).append(relation)
+    return found

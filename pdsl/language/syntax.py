@@ -11,7 +11,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pdsl.language import limits
-from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.errors import ProblemError
 from pdsl.language.text import origin_of
 
 if TYPE_CHECKING:
@@ -102,8 +102,9 @@ def parse_line(text: str) -> Line:
     if len(text) > limits.LINE_CHARACTERS:
         raise ProblemError(f"this is longer than the limit of {limits.LINE_CHARACTERS} characters.", origin_of(text))
     try:
-        with blaming(origin_of(text)):
-            return _parse(str(text))
+        return _parse(str(text))
+    except ProblemError as error:
+        raise ProblemError(error.reason, origin_of(text)) from None
     except UnexpectedInput as error:
         message, span = _explain(text, getattr(error, "token", None), error.pos_in_stream or 0)
         raise ProblemError(message, origin_of(text), span) from None

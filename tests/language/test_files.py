@@ -84,7 +84,7 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         ("", "'key: value'"),
         (ALIASES, "limit"),
         ("a: " + "[" * 100, "limit"),
-        ("#" * 2_000_000, "limit"),
+        ("#" * 11_000_000, "limit"),
     ],
     ids=lambda value: str(value[:20]),
 )

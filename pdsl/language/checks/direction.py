@@ -22,7 +22,7 @@ def marching_directions(statement: Statement, field: str) -> tuple[int, ...]:
     start, end = statement.domain[TIME]
     times = {
         dict(jet.at).get(TIME, condition.fixed.get(TIME))
-        for condition in statement.conditions
+        for condition in statement.conditions_of[field]
         for jet in jet_variables(condition.residual)
         if jet.field == field and TIME not in condition.free
     }
@@ -59,11 +59,12 @@ def _check_along(statement: Statement, equation: Relation, rate: JetVariable, na
         return
     capacity = coefficient(statement, equation, rate)
     spreading = coefficient(statement, equation, top)
+    narrow = statement.with_parameters_of(equation.residual)
     for direction in marching_directions(statement, rate.field):
         # With a*u_t + b*u_x...x = 0, the mode exp(ikx) grows at the rate -(b/a)*(-1)^(order/2)*k^order.
         sign = -direction * (-1) ** (order // 2)
         growth = sign * factor_of(equation, rate) * factor_of(equation, top)
-        for point in domain_points(statement, {}, _SAMPLES) + examples(statement, {}, None, [growth]):
+        for point in domain_points(narrow, {}, _SAMPLES) + examples(narrow, {}, None, [growth]):
             if sign * capacity(point) * spreading(point) > 0:
                 term = f"{rate.field}_{name * order}"
                 place = place_text({coordinate: point[coordinate] for coordinate in equation.free})

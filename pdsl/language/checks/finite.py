@@ -29,7 +29,7 @@ def check_finite(statement: Statement) -> None:
         data = [term for term in terms if term.args and not jet_variables(term) and not nonlocal_terms(term)]
         if not data:
             continue
-        points = holding_points(statement, relation)
+        points = holding_points(statement.with_parameters_of(relation.where, *data), relation)
         values = {term: in_some_state(statement, term) for term in data}
         for point in points:
             for term, value in values.items():

@@ -58,11 +58,11 @@ class _Coverage:
         self._own = [
             condition
             for condition in self._statement.conditions
-            if any(jet.field in system.fields for jet in jet_variables(condition.residual))
+            if any(system.holds(jet.field) for jet in jet_variables(condition.residual))
         ]
         self._given = list(filter(self._crosses_every_line, self._own))
         self._planar = [condition for condition in self._given if not condition.surface]
-        self._holds = {condition.where: in_some_state(self._statement, condition.where) for condition in self._own}
+        self._holds = {where: in_some_state(self._statement, where) for where in {c.where for c in self._own}}
         self._most_per_end = sum((order + 1) // 2 for order in self.needs.orders.values())
         # Whether each line along the coordinate runs, unbroken, from one end of its interval to the other.
         self._is_whole = name not in self._statement.periodic and (name == TIME or self._statement.is_box)
@@ -88,7 +88,7 @@ class _Coverage:
         """
         statement = self._statement
         others = set(self._system.coordinates) - {self._name}
-        extra = [field for field in statement.fields if field not in self._system.fields]
+        extra = [field for field in statement.fields if not self._system.holds(field)]
         if not self._is_whole or any(set(statement.fields[field]) - set(statement.family) != others for field in extra):
             return
         unserved = len(statement.fields) - len(statement.equations)

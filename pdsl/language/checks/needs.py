@@ -61,20 +61,29 @@ class CoupledFields:
         self.equations = equations
         self.coordinates = tuple(name for name in statement.fields[fields[0]] if name not in statement.family)
         self.points = domain_points(statement, {}, _SAMPLES) or box_points(statement, {}, _SAMPLES)
-        self.terms = [term for row, equation in enumerate(equations) for term in self._terms_of(row, equation)]
+        self._of_field: dict[str, list[LinearisedTerm]] = {field: [] for field in fields}
+        self.rows = [list(self._terms_of(row, equation)) for row, equation in enumerate(equations)]
+        self.terms = [term for row in self.rows for term in row]
+        for term in self.terms:
+            self._of_field[term.jet.field].append(term)
+
+    def holds(self, field: str) -> bool:
+        """Whether this is one of the fields."""
+        return field in self._of_field
 
     def of(self, field: str, row: int | None = None) -> list[LinearisedTerm]:
         """The terms of a field, in one equation or in all."""
-        return [term for term in self.terms if term.jet.field == field and row in (None, term.row)]
+        return self._of_field[field] if row is None else [term for term in self.rows[row] if term.jet.field == field]
 
     def _terms_of(self, row: int, equation: Relation) -> Iterator[LinearisedTerm]:
         """The terms whose coefficients are not provably zero."""
         for jet in jet_variables(equation.residual):
-            if jet.field not in self.fields or jet.at:
+            if not self.holds(jet.field) or jet.at:
                 continue
             factor = factor_of(equation, jet)
             coefficient = in_some_state(self.statement, factor)
-            if any(coefficient(point) != 0 for point in self.points) or not vanishes(self.statement, factor, {}):
+            is_seen = any(coefficient(point) != 0 for point in self.points)
+            if is_seen or not vanishes(self.statement.with_parameters_of(factor), factor, {}):
                 yield LinearisedTerm(row, jet, factor, coefficient, bool(jet_variables(factor)))
 
 
@@ -200,7 +209,7 @@ class ConditionCount:
         fields = []
         for term in self._highest:
             field = term.jet.field
-            derivatives = [other for other in self._system.terms if other.row == term.row and other.jet.derivative]
+            derivatives = [other for other in self._system.rows[term.row] if other.jet.derivative]
             rates = [other for other in derivatives if other.jet == JetVariable(field, (TIME,))]
             is_transport = all(other.jet.field == field and len(other.jet.derivative) == 1 for other in derivatives)
             directions = marching_directions(self._statement, field) if rates and is_transport else ()
@@ -237,7 +246,7 @@ class ConditionCount:
         far, close = approach(self._statement, end, self._name, _FAR, _CLOSE)
         if abs(term.coefficient(close)) <= _VANISHING * abs(term.coefficient(far)):
             return True
-        peers = [other for other in self._system.terms if other.row == term.row]
+        peers = self._system.rows[term.row]
         return any(abs(peer.coefficient(close)) > _UNBOUNDED * abs(peer.coefficient(far)) > 0 for peer in peers)
 
     def _count_constants(self) -> int:

@@ -37,15 +37,15 @@ def check_levels(statement: Statement) -> None:
 
     That is one which no condition mentions, and which the equations only differentiate.
     """
-    conditioned = {jet.field for condition in statement.conditions for jet in jet_variables(condition.residual)}
-    used = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
-    for field in statement.fields:
+    for field in (field for field in statement.fields if not statement.conditions_of[field]):
+        used = [jet for equation in statement.equations_of[field] for jet in jet_variables(equation.residual)]
         own = [jet for jet in used if jet.field == field]
-        if own and field not in conditioned and all(jet.derivative for jet in own):
+        if own and all(jet.derivative for jet in own):
             place = _some_point(statement, {name for jet in own for name in jet.derivative})
+            value = JetVariable(statement.whole_field(field)).symbol
             raise ProblemError(
                 f"only derivatives of {field} appear, so it is fixed only up to a constant. Give its value at one "
-                f"point, with a line such as: {to_text(JetVariable(field).symbol, statement, place)} = 0",
+                f"point, with a line such as: {to_text(value, statement, place)} = 0",
                 whole_file(statement),
             )
 
