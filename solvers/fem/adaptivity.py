@@ -15,13 +15,17 @@ cells within `NEAR` of it are left out of the error.
 """
 
 import math
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.levelsets import Mask
-from pdsl.fields.base import Floats
+from pdsl.fields.base import Field, Floats
 from pdsl.fields.divergent import NEAR
+from pdsl.fields.mesh import MeshField
+from pdsl.solvers.fem.basis import field_spectra
 from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 
 # By dimension. Beyond the first of these degrees, smaller cells are the cheaper way to resolve a solution. Beyond the
@@ -44,18 +48,17 @@ _HOT_ENERGY = 0.7  # the share of the error in energy that the cells at singular
 _HOT_CELLS = 0.05  # if they are no more than this share of all
 
 
-def first_recipe(dimension: int, tol: float, is_system: bool) -> MeshRecipe:
+def first_recipe(dimension: int, tol: float, is_system: bool, is_march: bool) -> MeshRecipe:
     """Returns the recipe of the first pass, which meets `tol` on most problems.
 
     The degree and the layers grow with the digits that are asked for. A system, in which several fields diffuse, starts
     at a degree at which a solid does not lock. In three dimensions, where they cost most, both are lower, and the pass
-    may miss its target by a `slack`.
+    may miss its target by a `slack`. A march has such room already, at early times.
     """
     digits = round(-math.log10(tol))
     if dimension == 3:
-        return MeshRecipe(
-            int(np.clip(digits - 1, 3 if is_system else 2, 4)), max(digits // 2, 1), slack=_SLACK_IN_SPACE
-        )
+        order = int(np.clip(digits - 1, 3 if is_system else 2, 4))
+        return MeshRecipe(order, max(digits // 2, 1), slack=1.0 if is_march else _SLACK_IN_SPACE)
     return MeshRecipe(int(np.clip(digits, 4, _WORTHWHILE_ORDER[dimension])), max(digits, 2) if dimension == 2 else 0)
 
 
@@ -142,7 +145,44 @@ def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:
     return recipe
 
 
-def singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
+def cells_at_defects(mesh: RefinedMesh, defects: Sequence[Defect]) -> Mask:
+    """The cells that overlap the boxes in which an answer failed to balance.
+
+    A defect's `cells` has the ends of its boxes along each coordinate, as (boxes, 2). One on a boundary lies at the
+    coordinate that its relation fixes.
+    """
+    lower, upper = mesh.cells.cell_bounds
+    marked = np.zeros(len(lower), bool)
+    for defect in defects:
+        overlaps = np.ones((len(lower), 1), bool)
+        for axis, name in enumerate(mesh.labelled.statement.space):
+            fixed = defect.relation.fixed.get(name)
+            ends = defect.cells.get(name, None if fixed is None else np.full((1, 2), fixed))
+            if ends is not None:
+                overlaps = overlaps & (lower[:, axis, None] <= ends[:, 1]) & (ends[:, 0] <= upper[:, axis, None])
+        marked |= overlaps.any(axis=1)
+    return marked
+
+
+def too_coarse(mesh: RefinedMesh, waves: Mapping[str, float]) -> Mask:
+    """The cells that cannot show so many waves across the domain. A polynomial needs about pi nodes to a wave."""
+    statement = mesh.labelled.statement
+    lower, upper = mesh.cells.cell_bounds
+    per_length = [waves.get(name, 0.0) / statement.length(name) for name in statement.space]
+    return np.asarray(np.pi * ((upper - lower) * per_length).max(axis=1) > mesh.recipe.order)
+
+
+def singular_without_layers(mesh: RefinedMesh, fields: Iterable[Field]) -> Mask:
+    """The cells in which these fields are singular, if the mesh is one that only bisection can grade."""
+    marked = np.zeros(len(mesh.cells), bool)
+    if mesh.dimension == 3 and not mesh.can_grade:
+        for field in fields:
+            if isinstance(field, MeshField):
+                marked |= _singular_cells(mesh, cell_errors(field_spectra(field)) * mesh.volumes)
+    return marked
+
+
+def _singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
     """The few cells that hold most of the error in energy, if there are such. They spoil the solution everywhere.
 
     `errors` are the cells' squared errors. Over the squared width, they stand for those of the gradient.

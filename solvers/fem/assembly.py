@@ -153,6 +153,12 @@ class Assembler:
         rows[self._uniform_positions] = self._uniform_values()[0]
         return rows
 
+    def surface_residual(self, point: Point) -> Floats:
+        """Returns the part of the equations' residual that their natural conditions on the boundary make."""
+        self._move_to(point)
+        on_boundary = [part for part in self._form.equations if part.sign is not None and part.outside is None]
+        return IntegralSum(self._context, on_boundary).vector()
+
     def derivatives(self, point: Point) -> Derivatives:
         """Returns the derivatives of the residual by the state and by each of its rates, at the point."""
         rates = range(len(point.states))
@@ -169,6 +175,12 @@ class Assembler:
         with self._space.threads():
             self._move_to(point)
             return self._equation_entries(IntegralSum(self._context, self._form.masses), 0)
+
+    def mass_product(self, point: Point) -> Floats:
+        """Returns the integrals of the point's fields of space against each test function."""
+        with self._space.threads():
+            self._move_to(point)
+            return IntegralSum(self._context, self._form.masses).vector()
 
     def _rows(self, by: Expr | None = None) -> Floats:
         """Returns the residual, or its derivative by the global number `by`. The rows of uniform fields are zero."""

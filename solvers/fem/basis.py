@@ -46,23 +46,42 @@ class ShapeFunctions:
 
     @cached_property
     def at_gauss_points(self) -> Floats:
-        return np.asarray(self.cell.basis(self.order, self.cell.rule(2 * self.order)[0])[0] @ self.at_nodes)
+        return np.asarray(_at_gauss_points(self.cell, self.order) @ self.at_nodes)
 
     @cached_property
     def to_modes(self) -> Floats:
         """Takes coefficients to those of `orthonormal_modes`."""
-        return np.asarray(orthonormal_modes(self.cell, self.order)[0] @ self.at_gauss_points)
+        return np.asarray(_nodes_to_modes(self.cell, self.order) @ self.at_nodes)
 
     @cached_property
     def from_inner_nodes(self) -> Floats:
         """Takes values at the `inner_nodes` to coefficients."""
-        at_inner_nodes = self.cell.basis(self.order, inner_nodes(self.cell, self.order))[0] @ self.at_nodes
-        return np.asarray(np.linalg.pinv(at_inner_nodes), float)
+        at_inner_nodes = _at_inner_nodes(self.cell, self.order) @ self.at_nodes
+        is_square = len(at_inner_nodes) == at_inner_nodes.shape[1]  # all but a pyramid's are
+        return np.asarray((np.linalg.inv if is_square else np.linalg.pinv)(at_inner_nodes), float)
 
 
 def inner_nodes(cell: ReferenceCell, order: int) -> Floats:
     """Returns the Lagrange nodes of this order, each moved slightly toward the centre of the reference cell."""
     return cell.nodes(order) + _INSET * (cell.centre - cell.nodes(order))
+
+
+@cache
+def _at_inner_nodes(cell: ReferenceCell, order: int) -> Floats:
+    """The Lagrange polynomials at the `inner_nodes`, as (points, nodes)."""
+    return cell.basis(order, inner_nodes(cell, order))[0]
+
+
+@cache
+def _at_gauss_points(cell: ReferenceCell, order: int) -> Floats:
+    """The Lagrange polynomials at the points of the rule that integrates their squares, as (points, nodes)."""
+    return cell.basis(order, cell.rule(2 * order)[0])[0]
+
+
+@cache
+def _nodes_to_modes(cell: ReferenceCell, order: int) -> Floats:
+    """The matrix from values at the Lagrange nodes to the coefficients of the `orthonormal_modes`."""
+    return np.asarray(orthonormal_modes(cell, order)[0] @ _at_gauss_points(cell, order))
 
 
 @cache
@@ -85,9 +104,8 @@ def field_spectra(field: MeshField) -> Floats:
     counts = [len(block) * len(block.shape.nodes(field.order)) for block in field.mesh.blocks]
     spectra = []
     for block, values in zip(field.mesh.blocks, np.split(field.values[-1], np.cumsum(counts)[:-1])):
-        to_modes, degrees = orthonormal_modes(block.shape, field.order)
-        at_gauss_points = block.shape.basis(field.order, block.shape.rule(2 * field.order)[0])[0]
-        modes = values.reshape(len(block), -1) @ (to_modes @ at_gauss_points).T
+        degrees = orthonormal_modes(block.shape, field.order)[1]
+        modes = values.reshape(len(block), -1) @ _nodes_to_modes(block.shape, field.order).T
         spectra.append(np.square(modes) @ np.eye(field.order + 1)[degrees])
     return np.concatenate(spectra)
 
@@ -331,9 +349,11 @@ class ScalarBasis:
 
         It is the interpolant, plus the L2 projection of what that misses.
         """
-        state = self.fit(function(self.inner_points.positions)[None])[0]
         groups = [own.points(own.block.shape.rule(2 * self.order)[0]) for own in self.classes]
         values = function(self.mesh.cells.joined(groups).positions)
+        if not np.ptp(values):
+            return np.asarray(values[0] * self.one)
+        state = self.fit(function(self.inner_points.positions)[None])[0]
         moments = {}
         for own, group, part in zip(self.classes, groups, np.split(values, np.cumsum([g.size for g in groups])[:-1])):
             shapes = own.shapes.at_gauss_points

@@ -12,10 +12,10 @@ more condition can be imposed.
 
 A `MeshRecipe` tells how to make a mesh from the coarse one: by rounds of bisection, then by `layers` of geometric
 grading toward singular places and toward the boundary pieces in `walls`, with polynomials of degree `order`. The
-loads are the residual of the zero state. Sites are points at which the solvers' checks sample the equations.
+loads are the residual of the zero state.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -28,27 +28,32 @@ from pdsl.compiler.discontinuities.breaks import Switch
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.point import Point
 from pdsl.compiler.weak.form import WeakForm
-from pdsl.compiler.weak.plan import Role, WeakPlan
-from pdsl.fields.axes import CellAxis
+from pdsl.compiler.weak.plan import Role
 from pdsl.fields.base import Field, Floats
-from pdsl.fields.grid import GridField
-from pdsl.fields.mesh import MeshField
-from pdsl.language.statement import TIME, Statement
+from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
-from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
-from pdsl.solvers.discretisation.interface import Discretisation, Indicators, Unresolved
+from pdsl.solvers.discretisation.interface import Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.discretisation.sampling import Points, Sites, default_sites
-from pdsl.solvers.fem.adaptivity import beside_a_pole, cell_errors, cut, finer_recipe, refined_recipe, singular_cells
+from pdsl.solvers.fem.adaptivity import (
+    beside_a_pole,
+    cell_errors,
+    cells_at_defects,
+    cut,
+    finer_recipe,
+    refined_recipe,
+    singular_without_layers,
+    too_coarse,
+)
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
-from pdsl.solvers.fem.basis import ScalarBasis, field_spectra
 from pdsl.solvers.fem.hidden_peaks import HiddenPeaks
 from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
+from pdsl.solvers.fem.singular_data import has_ungraded_branch_points
 from pdsl.solvers.fem.space import ProductSpace
+from pdsl.solvers.fem.states import GalerkinStates
 from pdsl.solvers.fem.wall_layers import with_wall_layers
 
 _CELLS = "cells"  # the one family of indicators
@@ -57,20 +62,15 @@ _MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is
 _KEPT_LOADS = 16  # enough for the stages of two steps
 
 
-class Galerkin(Discretisation):
-    """The unknowns are coefficients of a hierarchical basis, and the rows are tested with the same functions."""
+class Galerkin(GalerkinStates):
+    """The rows are tested with the functions of the basis."""
 
-    plan: WeakPlan
-    is_nodal = False
+    has_costly_steps = True
     stages = (6, 6)  # each pair costs a complex factorisation, so later passes take no more
 
     def __init__(self, space: ProductSpace) -> None:
         """Takes the space of all fields. Nothing is assembled until it is needed."""
-        self.space = space
-        self.form = space.form
-        self.mesh = space.mesh
-        self.plan = space.form.plan
-        self.columns = space.columns
+        super().__init__(space)
         self.has_pressure = bool(self.plan.having(Role.PRESSURE))
         self.has_nonlocal = bool(space.form.spread_integrals)
         self._kept_derivatives: tuple[object, Derivatives] | None = None
@@ -127,17 +127,17 @@ class Galerkin(Discretisation):
         return len(point.states), tuple(point.parameters or ()), tuple(np.asarray(value).tobytes() for value in values)
 
     def linearise(self, point: Point) -> GalerkinLinearisation:
-        """Returns the Jacobian at each member of the batch. Matrices that are constant are assembled only once."""
-        members = []
-        for number in range(len(point.states[0])):
-            member = point.member(number)
-            key = self._matrix_key(member)
-            if not (self._kept_derivatives and self._kept_derivatives[0] == key):
-                self._kept_derivatives = None  # to free its memory first
-                self._kept_derivatives = key, self.assembler.derivatives(member)
-                self._loads.clear()
-            members.append(self._kept_derivatives[1])
-        return GalerkinLinearisation(self, point, members)
+        """Returns the Jacobian at each member of the batch."""
+        return GalerkinLinearisation(self, point)
+
+    def derivatives(self, point: Point) -> Derivatives:
+        """Returns the derivatives of the residual for a batch of one. Constant ones are assembled only once."""
+        key = self._matrix_key(point)
+        if not (self._kept_derivatives and self._kept_derivatives[0] == key):
+            self._kept_derivatives = None  # to free its memory first
+            self._kept_derivatives = key, self.assembler.derivatives(point)
+            self._loads.clear()
+        return self._kept_derivatives[1]
 
     def linear_solver(self, level: Level) -> GalerkinSolver:
         """Returns the solver for this Jacobian. `level` has the pass's target, memory budget and deadline."""
@@ -155,6 +155,16 @@ class Galerkin(Discretisation):
         spatial = self.space.scipy_matrix(self.mass_entries)
         has_equation = self.is_uniform & ~self.is_constraint
         return sparse.csr_array(spatial + sparse.diags_array(1.0 * has_equation)) if has_equation.any() else spatial
+
+    def weighted(self, factors: Floats, states: Floats) -> Floats:
+        """Returns the product of `mass` with the states, each field times its factor. For one state that is an
+        integral, which is far quicker than the matrix.
+        """
+        if len(states) > 1 or "mass_entries" in vars(self):
+            return super().weighted(factors, states)
+        state = states * self.spread(factors)
+        spatial = self.assembler.mass_product(Point([state], self.plan.march.start if self.plan.march else 0.0))
+        return np.where(self.is_uniform, state, spatial) * ~self.is_constraint
 
     @cached_property
     def is_constraint(self) -> Mask:
@@ -189,108 +199,6 @@ class Galerkin(Discretisation):
             distances = np.linalg.norm(positions - place, axis=1)
             flags[unknowns[np.argmin(np.where((flags | self.is_constraint)[unknowns], np.inf, distances))]] = True
         return flags
-
-    # States
-
-    def _by_field(self, of_basis: Callable[[ScalarBasis, slice], Any], of_uniform: Callable[[slice], Any]) -> list[Any]:
-        """Returns a result for each field, from its basis and its slice of a state, or from the slice alone if
-        uniform.
-        """
-        bases = self.space.bases
-        return [of_basis(bases[name], own) if name in bases else of_uniform(own) for name, own in self.columns.items()]
-
-    @cached_property
-    def shares(self) -> Floats:
-        """Each unknown's weight in the mean square of its field. A field's weights sum to one."""
-        return np.hstack(
-            self._by_field(lambda basis, _: basis.square_weights / basis.square_weights.sum(), lambda _: 1)
-        )
-
-    @cached_property
-    def _ones(self) -> Floats:
-        """The state in which every field is 1. In a hierarchical basis only the vertices' coefficients are."""
-        return np.hstack(self._by_field(lambda basis, _: basis.one, lambda _: 1.0))
-
-    def means(self, states: Floats) -> Floats:
-        """Returns each field's mean over the domain and over the states."""
-        mean = states.mean(axis=0)
-        return np.array(self._by_field(lambda basis, own: basis.mean_weights @ mean[own], lambda own: mean[own][0]))
-
-    def norms(self, states: Floats) -> Floats:
-        """Returns each field's root mean square over the domain and over the states."""
-        squares = self._by_field(lambda b, own: b.mean_square(states[:, own]), lambda own: np.mean(states[:, own] ** 2))
-        return np.sqrt(squares)
-
-    def interpolate(self, name: str, function: Callable[[Points], Floats]) -> Floats:
-        """Returns one field's coefficients for a function of its coordinates.
-
-        In a march the function is projected, which keeps the integral of an initial state even if it jumps.
-        Otherwise it is interpolated.
-        """
-        if name not in self.space.bases:
-            return np.ravel(function({}))
-
-        def at(points: Floats) -> Floats:
-            return np.broadcast_to(function(dict(zip(self.plan.grid, points.T))), len(points))
-
-        basis = self.space.bases[name]
-        return basis.project(at) if self.plan.march else basis.fit(at(basis.inner_points.positions)[None])[0]
-
-    def observe(self, jet: JetVariable, points: Points) -> sparse.csr_array:
-        """Returns the matrix that takes a state to the field's derivative that `jet` names, at these points."""
-        count = max(map(len, points.values()), default=1)
-        if jet.field in self.space.bases:
-            located = self._located(points)
-            own = self.space.bases[jet.field].observe(located, tuple(map(self.plan.grid.index, jet.derivative)))
-        else:
-            own = sparse.csr_array(np.ones((count, 1)))
-        return sparse.csr_array((own.data, own.indices + self.columns[jet.field].start, own.indptr), (count, self.size))
-
-    def _located(self, points: Points) -> MeshPoints:
-        """Returns the cell and the reference coordinates of each point. The mesh's own sites need no search."""
-        if not self.plan.march and all(points[name] is self.sites.points[name] for name in self.plan.grid):
-            return self.mesh.scattered
-        return self.mesh.cells.locate(np.column_stack([points[name] for name in self.plan.grid]))
-
-    @cached_property
-    def sites(self) -> Sites:
-        """The points at which the equations are sampled, with their weights.
-
-        A march compares them from mesh to mesh, so they are fixed. A steady solve takes the mesh's own, which need
-        no search.
-        """
-        if self.plan.march:
-            return default_sites(self.plan)
-        positions = self.mesh.scattered.positions
-        return Sites(dict(zip(self.plan.grid, positions.T)), np.full(len(positions), 1 / len(positions)))
-
-    def transfer(self, states: Floats, other: Self) -> Floats:
-        """Returns states of another mesh on this one. Of a linear steady problem, only each field's mean is carried
-        over.
-        """
-        if other.mesh is self.mesh:
-            return states
-        if self.linear and not self.plan.march:  # one solve finds its answer from anywhere
-            return np.array([self.uniform(other.means(state[None])) for state in states])
-        parts = []
-        for name, columns in other.columns.items():
-            own = states[:, columns]
-            parts.append(
-                self.space.bases[name].transfer(own, other.space.bases[name]) if name in self.space.bases else own
-            )
-        return np.hstack(parts)
-
-    def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
-        """Returns the fields of one steady state, or of a march whose `states` are at the time nodes of `steps`."""
-        time = None if steps is None else (TIME, steps)
-        found: dict[str, Field] = {}
-        for name, columns in self.columns.items():
-            if basis := self.space.bases.get(name):
-                values = basis.nodal_values(states[:, columns])
-                found[name] = MeshField(self.plan.statement.fields[name], self.mesh.cells, basis.order, values, time)
-            else:
-                found[name] = GridField([TIME] if steps else [], [steps] if steps else [], states[:, columns].ravel())
-        return found
 
     # Refinement
 
@@ -333,12 +241,10 @@ class Galerkin(Discretisation):
         """Returns the equations on a mesh that is bisected where a pass's fields are singular, if it cannot be
         graded.
         """
-        if self.mesh.can_grade or self.mesh.dimension == 1:
-            return self
-        marked = np.zeros(len(self.mesh.cells), bool)
-        for field in fields.values():
-            if isinstance(field, MeshField):
-                marked |= singular_cells(self.mesh, cell_errors(field_spectra(field)) * self.mesh.volumes)
+        return self._cut(singular_without_layers(self.mesh, fields.values()))
+
+    def _cut(self, marked: Mask) -> Self:
+        """Returns the equations on a mesh in which the marked cells are refined."""
         return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
 
     def graded_for_layers(self, point: Point) -> Self | None:
@@ -349,36 +255,18 @@ class Galerkin(Discretisation):
         return self.on(self.form, recipe) if recipe else None
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
-        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance.
-
-        A defect's `cells` has the ends of its boxes along each coordinate, as (boxes, 2). One on a boundary lies at the
-        coordinate that its relation fixes.
-        """
-        lower, upper = self.mesh.cells.cell_bounds
-        marked = np.zeros(len(lower), bool)
-        for defect in defects:
-            overlaps = np.ones((len(lower), 1), bool)
-            for axis, name in enumerate(self.plan.grid):
-                fixed = defect.relation.fixed.get(name)
-                ends = defect.cells.get(name, None if fixed is None else np.full((1, 2), fixed))
-                if ends is not None:
-                    overlaps = overlaps & (lower[:, axis, None] <= ends[:, 1]) & (ends[:, 0] <= upper[:, axis, None])
-            marked |= overlaps.any(axis=1)
-        return self.on(self.form, cut(self.mesh, marked)) if marked.any() else self
+        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance."""
+        return self._cut(cells_at_defects(self.mesh, defects))
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:
         """Returns the equations on a mesh that resolves so many waves across the domain along each coordinate.
 
-        A polynomial needs about pi nodes to a wave. `places` is ignored, so all cells are made fine enough.
+        `places` is ignored, so all cells are made fine enough.
         """
         found = self
-        while True:
-            lower, upper = found.mesh.cells.cell_bounds
-            per_length = [waves.get(name, 0.0) / self.plan.statement.length(name) for name in self.plan.grid]
-            is_coarse = np.pi * ((upper - lower) * per_length).max(axis=1) > found.mesh.recipe.order
-            if not is_coarse.any() or found.size > _MOST_FOR_WAVES:
-                return found
-            found = found.on(self.form, cut(found.mesh, is_coarse))
+        while found.size <= _MOST_FOR_WAVES and (marked := too_coarse(found.mesh, waves)).any():
+            found = found._cut(marked)
+        return found
 
     def spacing(self, coordinate: str) -> float:
         """Returns a relative measure of the finest cell, whose collapse during a march shows a shock.
@@ -390,6 +278,10 @@ class Galerkin(Discretisation):
     def unfitted_switches(self) -> list[Switch]:
         """Returns the jumps and kinks of the equations that pass through cells, where convergence is slow."""
         return self.form.unfitted_switches
+
+    @property
+    def has_singular_data(self) -> bool:
+        return has_ungraded_branch_points(self.mesh)
 
     # Reports and checkpoints
 

@@ -1,11 +1,11 @@
 """Direct solvers for some of the rows and columns of a matrix.
 
-Pivoting for stability spoils a sparse ordering. So the pivots are first taken from the diagonal, where a zero is
-replaced by a tiny number, and the result is checked and refined (X. S. Li and J. W. Demmel, ACM Trans. Math. Softw. 29,
-2003). Only if that fails does UMFPACK choose them.
+Most go to the multifrontal LU of `numerics/supernodal`, whose ordering serves all matrices on one mesh. A large
+symmetric one goes to NGSolve's Cholesky factorisation, which takes less memory and uses every core. Each result is
+checked on a random problem, and refined if need be. Only if that fails does UMFPACK choose the pivots.
 
-A state is the vector of all unknowns. `unknowns` is a mask that picks rows and columns of it. A `Solve` takes a
-right-hand side to the solution, both as long as a whole state. `space.spatial` picks the unknowns that NGSolve knows
+A state is the vector of all unknowns. `unknowns` is a mask that picks rows and columns of it. A `Solve` takes
+right-hand sides to solutions, both as (state, count). `space.spatial` picks the unknowns that NGSolve knows
 of, and `space.is_constraint` the rows of Dirichlet conditions. `level` holds the settings of the present solve, with
 its memory budget and its deadline.
 """
@@ -17,19 +17,20 @@ from typing import Any
 import ngsolve
 import numpy as np
 from netgen.meshing import NgException
-from scipy import sparse
 
 from pdsl.compiler.levelsets import Mask
-from pdsl.numerics.linear import Solve, factor_compressed
+from pdsl.numerics.linear import Solve
+from pdsl.numerics.supernodal import AssemblyTree
 from pdsl.solvers.discretisation.cost_model import need_time
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.fem.space import ProductSpace
 
 _FILL_IN_A_PLANE = 1.5  # the entries of a Cholesky factor over those of the matrix, as measured
 _LU_COST = 4  # the memory of an LU factorisation, over that of Cholesky's
+_LARGE = 40_000  # unknowns, beyond which Cholesky's factors and threads are worth their slower start
 _MATRIX_COPIES = 4  # numbers that are held for each entry: the pattern, the entries, and NGSolve's copy with indices
 _FASTEST = 1e11  # multiplications a second, which few machines pass
-_TINY_PIVOT = 1e-9  # of the pivot that the unknown would have if it came last. Near the root of the rounding error.
+_FEW = 0.3  # of all rows: fewer are worth copying for their products
 _EXACT = 1e-12  # a backward error that needs no refinement,
 _STABLE = 1e-5  # and the largest that one step of it mends
 
@@ -54,9 +55,17 @@ class BlockMatrix:
 
     @cached_property
     def units(self) -> Any:
-        """Dividing the rows and the columns by these makes the diagonal one. An unknown that has none gets 1."""
-        sizes = np.sqrt(np.abs(self.scipy.diagonal()))
-        return np.where(sizes > 0, sizes, 1.0)
+        """Dividing the rows and the columns by these makes the pivots about one.
+
+        A pressure has nothing on the diagonal. Its pivot is what eliminating its neighbours would leave there.
+        """
+        pivots = np.abs(self.scipy.diagonal())
+        if (lacking := np.flatnonzero(pivots == 0)).size:
+            reciprocals = np.divide(1, pivots, out=np.zeros_like(pivots), where=pivots > 0)
+            couplings = abs(self.scipy[lacking])
+            couplings.data *= np.abs(self.entries[self.space.mirrored_entries(lacking)])
+            pivots[lacking] = couplings @ reciprocals
+        return np.sqrt(np.where(pivots > 0, pivots, 1.0))
 
     def bits(self, unknowns: Mask) -> Any:
         """The mask as NGSolve takes it, over the unknowns that it knows of."""
@@ -68,14 +77,15 @@ class BlockMatrix:
         spatial = self.space.spatial
 
         def apply(right: Any) -> Any:
-            """Runs the operation on a numpy vector, with zeros outside the unknowns both before and after."""
-            given.FV().NumPy()[:] = np.where(unknowns, right, 0)[spatial]
-            found[:] = 0
-            with self.space.threads():
-                operation(given, found)
-            result = np.zeros(len(right), self.entries.dtype)
-            result[spatial] = found.FV().NumPy()
-            return result * unknowns
+            """Runs the operation on each column, with zeros outside the unknowns both before and after."""
+            results = np.zeros(right.shape, self.entries.dtype)
+            for column, result in zip(right.T, results.T):
+                given.FV().NumPy()[:] = np.where(unknowns, column, 0)[spatial]
+                found[:] = 0
+                with self.space.threads():
+                    operation(given, found)
+                result[spatial] = found.FV().NumPy()
+            return results * unknowns[:, None]
 
         return apply
 
@@ -83,62 +93,59 @@ class BlockMatrix:
         """Returns a direct solver for the rows and columns of these unknowns. Raises LinAlgError if they are
         singular.
         """
-        is_on_boundary = self.space.is_constraint[unknowns].all()
-        if is_symmetric and not is_on_boundary:
-            solve = self._refined(self.on_arrays(self.factorised(unknowns, "sparsecholesky").Mult, unknowns), unknowns)
-        elif is_on_boundary or self.space.mesh.dimension < 3:  # SuperLU is slow with the large fronts of a volume
-            solve = self._refined(self._without_pivoting(unknowns), unknowns)
+        self._reserve(unknowns, is_symmetric)
+        if is_symmetric and unknowns.sum() > _LARGE:
+            solve = self._by_ngsolve(unknowns, "sparsecholesky")
         else:
-            solve = None
-        return solve or self.on_arrays(self.factorised(unknowns, "umfpack").Mult, unknowns)
+            tree = self._tree(unknowns)
+            self._afford(self._bytes(tree.entries(is_symmetric)), tree.multiplications)
+            solve = tree.factor(self.scipy, self.units, is_symmetric, self.level.task.check_deadline)
+        if refined := self._refined(solve, unknowns):
+            return refined
+        self._reserve(unknowns, is_symmetric=False)
+        return self._by_ngsolve(unknowns, "umfpack")
 
-    def factorised(self, unknowns: Mask, method: str) -> Any:
-        """NGSolve's inverse, by 'sparsecholesky' or 'umfpack'."""
-        self._reserve(unknowns, method == "sparsecholesky")
+    def _tree(self, unknowns: Mask) -> AssemblyTree:
+        """The symbolic factorisation for these unknowns, which the space keeps."""
+        key = np.packbits(unknowns).tobytes()
+        if key not in self.space.assembly_trees:
+            self.space.assembly_trees[key] = AssemblyTree(self.scipy, np.flatnonzero(unknowns))
+        return self.space.assembly_trees[key]
+
+    def _by_ngsolve(self, unknowns: Mask, method: str) -> Solve:
+        """Returns NGSolve's solver, by 'sparsecholesky' or 'umfpack'."""
         try:
             with self.space.threads():
-                return self.ngsolve.Inverse(self.bits(unknowns), inverse=method)
+                return self.on_arrays(self.ngsolve.Inverse(self.bits(unknowns), inverse=method).Mult, unknowns)
         except NgException as error:
             raise np.linalg.LinAlgError("singular matrix") from error
-
-    def _without_pivoting(self, unknowns: Mask) -> Solve:
-        """Returns a solver by SuperLU with pivots from the diagonal, where each zero is replaced by a tiny number."""
-        self._reserve(unknowns, is_symmetric=False)
-        chosen = np.flatnonzero(unknowns)
-        block = self.scipy[chosen][:, chosen]
-        diagonal = block.diagonal()
-        if (lacking := np.flatnonzero(diagonal == 0)).size:
-            reciprocals = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)
-            diagonal[lacking] = -_TINY_PIVOT * (block[lacking].multiply(block[:, lacking].T) @ reciprocals)
-            block.setdiag(diagonal)
-        # The rows of a compressed matrix are the columns of its transpose, so SuperLU is given that.
-        transpose = sparse.csc_array((block.data, block.indices, block.indptr), shape=block.shape)
-        options = {"permc_spec": "MMD_AT_PLUS_A", "diag_pivot_thresh": 0.0, "options": {"SymmetricMode": True}}
-        factors = factor_compressed(transpose, np.ones(len(chosen)), **options)
-
-        def solve(right: Any) -> Any:
-            """Solves for the chosen unknowns, and leaves the others zero."""
-            result = np.zeros(len(right), block.dtype)
-            result[chosen] = factors(right[chosen].astype(block.dtype), True)
-            return result
-
-        return solve
 
     def _refined(self, solve: Solve, unknowns: Mask) -> Solve | None:
         """Returns the solver, with a step of iterative refinement if a random problem shows the need.
 
         It is None if one step would not be enough.
         """
-        wanted = unknowns * np.random.default_rng(0).standard_normal(len(unknowns)) / self.units
-        right = self.scipy @ wanted
-        left = (right - self.scipy @ solve(right))[unknowns] / self.units[unknowns]
-        error = np.abs(left).max() / np.abs(right[unknowns] / self.units[unknowns]).max()
+        rows = np.flatnonzero(unknowns)
+        is_few = len(rows) < _FEW * len(unknowns)
+        own_rows = self.scipy[rows] if is_few else None
+
+        def product(states: Any) -> Any:
+            """The matrix times the states, in the rows of the unknowns at least."""
+            if own_rows is None:
+                return self.scipy @ states
+            found = np.zeros(states.shape, self.entries.dtype)
+            found[rows] = own_rows @ states
+            return found
+
+        units = self.units[:, None]
+        right = product((unknowns * np.random.default_rng(0).standard_normal(len(unknowns)))[:, None] / units)
+        error = np.abs((right - product(solve(right))) / units)[rows].max() / np.abs(right / units)[rows].max()
         if error <= _EXACT:
             return solve
 
         def refined(right: Any) -> Any:
             first = solve(right)
-            return first + solve(right - self.scipy @ first)
+            return first + solve(right - product(first))
 
         return refined if error <= _STABLE else None
 
@@ -163,14 +170,20 @@ class BlockMatrix:
 
     def memory(self, unknowns: Mask, is_symmetric: bool) -> float:
         """The bytes that the matrices and a factorisation would take."""
-        factors = self.fill(unknowns)[1] * (1 if is_symmetric else _LU_COST)
+        return self._bytes(self.fill(unknowns)[1] * (1 if is_symmetric else _LU_COST))
+
+    def _bytes(self, factors: float) -> float:
+        """The bytes that the matrices take, with factors of so many entries."""
         return float(self._copies * self.entries.itemsize * (factors + _MATRIX_COPIES * self.scipy.nnz))
 
     def _reserve(self, unknowns: Mask, is_symmetric: bool) -> None:
-        """Refuses a factorisation that would not fit in memory, or end before the deadline."""
+        """Refuses a factorisation that by its estimated fill would not fit in memory, or end before the deadline."""
+        # The multiplications are at least the unknowns times the square of the factor's mean column length.
+        self._afford(self.memory(unknowns, is_symmetric), self.fill(unknowns)[1] ** 2 / max(unknowns.sum(), 1))
+
+    def _afford(self, memory: float, multiplications: float) -> None:
+        """Raises unless there are so many bytes, and the time for so many multiplications."""
         size = self.space.size
         self.level.task.check_deadline()
-        self.level.reserve(self.memory(unknowns, is_symmetric), f"a mesh with {size:,} unknowns")
-        # The multiplications are at least the unknowns times the square of the factor's mean column length.
-        work = self.fill(unknowns)[1] ** 2 / max(unknowns.sum(), 1)
-        need_time(self.level.task, work / _FASTEST, f"solving for {size:,} unknowns")
+        self.level.reserve(memory, f"a mesh with {size:,} unknowns")
+        need_time(self.level.task, multiplications / _FASTEST, f"solving for {size:,} unknowns")

@@ -43,7 +43,8 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
     """Returns the discretisation of the first solve, with a degree and a grading that suit `tol`. `order` sets the
     degree.
     """
-    recipe = first_recipe(len(form.plan.grid), tol, len(form.plan.having(Role.DIFFUSING)) > 1)
+    plan = form.plan
+    recipe = first_recipe(len(plan.grid), tol, len(plan.having(Role.DIFFUSING)) > 1, bool(plan.march))
     return Galerkin.on(form, replace(recipe, order=order or recipe.order))
 
 

@@ -8,6 +8,8 @@ unknowns; implicit steps need it at complex shifts. A march is an integration in
 the present solve, with its memory budget.
 """
 
+from copy import copy
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -20,28 +22,78 @@ from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.fem.blocks import DiagonalBlock, diagonal_blocks
 from pdsl.solvers.fem.factorisations import BlockMatrix
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation
+from pdsl.solvers.fem.shifts import RealShiftInverse
 from pdsl.solvers.fem.two_level import two_level_solver
 
 # An iteration is quicker once a Cholesky factor has so many times the entries of the matrix, as in a compact volume.
 _MOST_FILL = 4
 _MOST_FILL_IN_A_MARCH = 15  # which solves many times with each matrix
+# By dimension: the iterations on a real inverse that cost as much as the complex inverses of one step.
+_ITERATIONS_PER_FACTORISATION = {2: 40, 3: 100}
 
 
 class GalerkinSolver(LinearSolver):
-    """Solves with the Jacobian of Galerkin's equations. `is_exact` is False if its last inverse is an iteration."""
+    """Solves with the Jacobian of Galerkin's equations. `is_exact` is False if its last inverse is a Krylov
+    iteration, which may neglect a faint component.
+    """
 
     jacobian: GalerkinLinearisation
 
     def __init__(self, level: Level) -> None:
         super().__init__(level)
         self._has_iterated = False
+        self._real: RealShiftInverse | None = None
+        self._needs_each_shift = False  # once one real inverse has proved to be of no use for the others
+        self._memory = 0.0  # in bytes, that factorising the last matrix takes
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
-        """Returns the inverse at each shift, for right-hand sides given as (shifts, unknowns). `allowed` is not
-        used.
+        """Returns the inverse at each shift, for right-hand sides given as (shifts, unknowns).
+
+        The shifts of a step may share one real factorisation, and `allowed` is each field's tolerance.
         """
+        is_first_order_step = len(shifts) > 1 and self.jacobian.depth == 2
+        if is_first_order_step and self.jacobian.system.mesh.dimension > 1 and not self._needs_each_shift:
+            return self._at_all_shifts(shifts, allowed)
+        self._real = None  # to free its memory
+        return self._at_each_shift(shifts)
+
+    def refuse_approximations(self) -> None:
+        self._needs_each_shift = True
+
+    def _at_all_shifts(self, shifts: Any, allowed: Floats) -> Solve:
+        """Returns the solver that iterates on one real inverse. It factorises each shift if that fails, or if so
+        many steps have had this length that it would have been cheaper.
+        """
+        shift = float(np.abs(shifts).mean() * np.sign(shifts[0].real))
+        if not (self._real and self._real.serves(self.jacobian, shift)):
+            self._real = None
+            inverse = self._bordered(shift, 1)
+            if self._has_iterated:  # one iteration inside another would be slow
+                self._needs_each_shift = True
+                return self._at_each_shift(shifts)
+            self._real = RealShiftInverse(self.jacobian, shift, inverse)
+        real = self._real
+        can_factorise = self.level.fits((2 * len(shifts) + 1) * self._memory)
+        patience = _ITERATIONS_PER_FACTORISATION[self.jacobian.system.mesh.dimension] if can_factorise else np.inf
+        last_iteration = real.iterations + patience
+        direct = cache(partial(copy(self)._at_each_shift, shifts))  # the copy goes on holding this Jacobian
+
+        def solve(right: Any) -> Any:
+            nonlocal last_iteration
+            if real.iterations < last_iteration:
+                try:
+                    return real.solve(shifts, right, allowed)
+                except KrylovFailure:
+                    self._needs_each_shift = True
+                    last_iteration = 0
+            return direct()(right)
+
+        return solve
+
+    def _at_each_shift(self, shifts: Any) -> Solve:
+        """Returns the solver that has an inverse of its own for each shift."""
         solves = [self._bordered(shift if shift.imag else shift.real, len(shifts)) for shift in shifts]
-        return lambda right: np.array([solve(part) for solve, part in zip(solves, right)])
+        return lambda right: np.array([solve(part[:, None])[:, 0] for solve, part in zip(solves, right)])
 
     @property
     def is_exact(self) -> bool:
@@ -64,20 +116,20 @@ class GalerkinSolver(LinearSolver):
         is_border = system.is_uniform | system.is_pinned
         inner = SparseInverse(self, entries, ~is_border, copies)
         self._has_iterated = inner.iterates
+        self._memory = inner.memory
         if not derivatives.by_globals.size:
             return inner
         border = np.flatnonzero(is_border)
         globals_by = np.tensordot(shift ** np.arange(len(derivatives.entries)), derivatives.globals_by, 1)
-        units = np.zeros((len(border), system.size))
-        units[np.arange(len(border)), border] = 1.0
-        sources = np.vstack([(inner.matrix @ units.T).T, derivatives.by_globals.T])
+        units = np.zeros((system.size, len(border)))
+        units[border, np.arange(len(border))] = 1.0
         # The state that each unknown of the border brings with it, if the other rows are to stay as they are.
-        responses = np.array([-inner(source) for source in sources])
-        responses[: len(border)] += units
+        responses = -inner(np.hstack([inner.matrix @ units, derivatives.by_globals]))
+        responses[:, : len(border)] += units
         border_rows = inner.matrix[border]
 
         def in_border(states: Any) -> Any:
-            return np.vstack([border_rows @ states.T, globals_by @ states.T])
+            return np.vstack([border_rows @ states, globals_by @ states])
 
         complement = in_border(responses)
         complement[:, len(border) :] += np.vstack([derivatives.by_globals[border], -np.eye(len(globals_by))])
@@ -85,9 +137,9 @@ class GalerkinSolver(LinearSolver):
 
         def solve(right: Any) -> Any:
             """Solves the sparse part, and corrects it by the responses that make the border's rows hold."""
-            state = inner(right)
-            left = np.append(right[border], np.zeros(len(globals_by))) - in_border(state[None])[:, 0]
-            return state + solve_border(left[None])[0] @ responses
+            states = inner(right)
+            left = np.vstack([right[border], np.zeros((len(globals_by), right.shape[1]))]) - in_border(states)
+            return states + responses @ solve_border(left[None])[0]
 
         return solve
 
@@ -106,8 +158,10 @@ class SparseInverse:
         system = solver.jacobian.system
         space = system.space
         self._is_linear = system.linear
+        self._prefers_factors = getattr(solver, "prefers_factors", False)
         self.matrix = space.scipy_matrix(entries)
         self.iterates = False
+        self.memory = 0.0  # that its factorisations would take, in bytes
         groups = []
         for name in space.bases:
             is_own = system.spread({name: 1.0}) > 0
@@ -125,10 +179,10 @@ class SparseInverse:
     def __call__(self, right: Any) -> Any:
         """Solves by block forward substitution. A block whose iteration fails is factorised from then on."""
         if np.iscomplexobj(right) and not np.iscomplexobj(self.matrix):
-            return self(right.real) + 1j * self(right.imag)
-        state = np.zeros(len(right), self.matrix.dtype)
+            return np.ascontiguousarray(self(np.ascontiguousarray(right).view(float))).view(complex)
+        state = np.zeros(right.shape, self.matrix.dtype)
         for number, block in enumerate(self._blocks):
-            remainder = self._factors * (right - self.matrix @ state if state.any() else right)
+            remainder = self._factors[:, None] * (right - self.matrix @ state if state.any() else right)
             try:
                 state += self._inverses[number](remainder)
             except KrylovFailure:
@@ -147,7 +201,9 @@ class SparseInverse:
         is_symmetric = block.row_factors is not None
         entries, fill = matrix.fill(block.unknowns)
         most = (_MOST_FILL_IN_A_MARCH if matrix.level.plan.march else _MOST_FILL) / (1 if is_symmetric else 2)
-        is_affordable = fill <= most * entries and matrix.level.fits(matrix.memory(block.unknowns, is_symmetric))
+        memory = matrix.memory(block.unknowns, is_symmetric)
+        self.memory += memory
+        is_affordable = (self._prefers_factors or fill <= most * entries) and matrix.level.fits(memory)
         has_pressure = not self.matrix.diagonal()[block.unknowns].all()  # which sweeps cannot find
         if is_affordable or has_pressure or matrix.space.mesh.dimension < 3 or not entries:
             return matrix.inverse(block.unknowns, is_symmetric)

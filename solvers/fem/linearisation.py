@@ -25,17 +25,25 @@ if TYPE_CHECKING:
 
 
 class GalerkinLinearisation(SparseLinearisation):
-    """`members` has the derivatives at each member of the batch. scipy's matrices are made only if asked for."""
+    """`members` has the derivatives at each member of the batch.
+
+    They are assembled only if asked for, as are scipy's matrices. The checks of a march read only the `coefficients`.
+    """
 
     system: "Galerkin"
 
-    def __init__(self, system: "Galerkin", point: Point, members: Sequence[Derivatives]) -> None:
-        """Holds the derivatives at a point. `depth` counts the state and its rates."""
+    def __init__(self, system: "Galerkin", point: Point, members: Sequence[Derivatives] | None = None) -> None:
+        """Holds the point, and any derivatives that replace its own. `depth` counts the state and its rates."""
         self.system = system
-        self.point = point
+        self.point = point._replace(states=[state.copy() for state in point.states])
         self.depth = len(point.states)
-        self.batch = len(members)
-        self.members = members
+        self.batch = len(point.states[0])
+        if members is not None:
+            self.members = members
+
+    @cached_property
+    def members(self) -> Sequence[Derivatives]:
+        return [self.system.derivatives(self.point.member(number)) for number in range(self.batch)]
 
     def product(self, changes: Sequence[Floats]) -> Floats:
         """Returns the Jacobian of the batch's first member, applied to changes of the state and of its rates."""

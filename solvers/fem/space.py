@@ -23,6 +23,7 @@ from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.plan import Role
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.mesh.reference import Indices
+from pdsl.numerics.supernodal import AssemblyTree
 from pdsl.solvers.fem.basis import ScalarBasis
 from pdsl.solvers.fem.mesh import RefinedMesh
 
@@ -52,6 +53,8 @@ class ProductSpace:
         self.columns = dict(zip(plan.fields, slices(sizes)))
         self.size = sum(sizes)
         self._components = [(name, patch) for name, own in self.bases.items() for patch in range(len(own.spaces))]
+        self.assembly_trees: dict[bytes, AssemblyTree] = {}  # by the mask of the unknowns that each orders
+        self._mirrored: tuple[Indices, Indices] | None = None
 
     @cached_property
     def product(self) -> Any:
@@ -92,6 +95,8 @@ class ProductSpace:
         light = copy.copy(self)
         for name in ("_real_pattern", "_complex_pattern", "pattern", "constraint_entries"):
             vars(light).pop(name, None)
+        light.assembly_trees = {}
+        light._mirrored = None
         return light
 
     def threads(self) -> AbstractContextManager[Any]:
@@ -153,6 +158,13 @@ class ProductSpace:
         _, columns, starts = map(np.asarray, self._real_pattern.CSR())
         positions = np.flatnonzero(self.by_entry(self.is_constraint))
         return positions, np.searchsorted(starts.astype(np.intp), positions, side="right") - 1, columns[positions]
+
+    def mirrored_entries(self, rows: Indices) -> Indices:
+        """For each entry (i, j) of these rows, the position of the entry (j, i). The last result is kept."""
+        if not (self._mirrored and np.array_equal(self._mirrored[0], rows)):
+            positions = self.scipy_matrix(np.arange(len(self.pattern[0])))
+            self._mirrored = rows, sparse.csr_array(positions[:, rows].T).data
+        return self._mirrored[1]
 
     def scipy_matrix(self, entries: Any) -> sparse.csr_array:
         """scipy's matrix on whole states, which shares these entries."""

@@ -73,7 +73,9 @@ class _Preconditioner:
         coarse = _coarse_unknowns(space, is_system=len(fields) > 1)
         self._matrix = matrix.ngsolve
         self._task = matrix.level.task
-        self._coarse = matrix.factorised(unknowns & coarse, "sparsecholesky" if is_symmetric else "umfpack")
+        self._coarse = matrix.inverse(unknowns & coarse, is_symmetric)
+        self._spatial = space.spatial
+        self._state = np.zeros((space.size, 1), matrix.entries.dtype)
         with space.threads():
             self._smoother = self._matrix.CreateBlockSmoother(_smoothing_blocks(space, unknowns & ~coarse))
         self._remainder = self._matrix.CreateColVector()
@@ -84,7 +86,8 @@ class _Preconditioner:
         result[:] = 0
         self._smoother.Smooth(result, residual)
         self._remainder.data = residual - self._matrix * result
-        result.data += self._coarse * self._remainder
+        self._state[self._spatial, 0] = self._remainder.FV().NumPy()
+        result.FV().NumPy()[:] += self._coarse(self._state)[self._spatial, 0]
         self._smoother.SmoothBack(result, residual)
 
 
@@ -140,4 +143,7 @@ def two_level_solver(matrix: BlockMatrix, unknowns: Mask, is_symmetric: bool, re
         return matrix.on_arrays(_ConjugateGradients(matrix.ngsolve, precondition, reduction, remembers), unknowns)
     apply = matrix.on_arrays(matrix.ngsolve.Mult, unknowns)
     # Newton's method goes on until its corrections are small, so each need only be roughly right.
-    return krylov(apply, matrix.on_arrays(precondition, unknowns), matrix.units, _ROUGH_REDUCTION, _MOST_ITERATIONS)
+    solve = krylov(
+        apply, matrix.on_arrays(precondition, unknowns), matrix.units[:, None], _ROUGH_REDUCTION, _MOST_ITERATIONS
+    )
+    return lambda right: np.hstack([solve(column[:, None]) for column in right.T])

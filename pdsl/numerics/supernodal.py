@@ -1,0 +1,266 @@
+"""Multifrontal LU of a matrix with a symmetric pattern, in which many unknowns share their neighbours.
+
+See I. S. Duff and J. K. Reid, ACM Trans. Math. Softw. 9 (1983). The matrices of elements of high order are such, and
+nearly all the work is then in dense products. Eliminating the interior of each element first is static condensation.
+
+A supervariable is a set of unknowns whose rows have the same pattern. A front is a dense matrix over some `pivots`,
+which are eliminated together, and the `rest`, which are the later unknowns that those touch. Its Schur complement on
+the rest goes to its parent. A front whose pivots are unstable goes to its parent whole, which delays them.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import linalg, sparse
+from scipy.sparse.linalg import splu
+
+Array = Any
+Index = NDArray[np.intp]
+
+# The cost of a front, in multiplications within a dense product, as measured:
+_CALL_COST = 1.5e6  # of the calls that it takes, however small it is,
+_ENTRY_COST = 60  # of moving one entry of its Schur complement,
+_FACTOR_COST = 400  # and of reading one entry of its factors in some solves.
+_MOST_GROWTH = 1e6  # of a Schur complement's diagonal, from a scaled one of 1: one refinement mends the digits lost
+_ADDED_AT_ONCE = 2**16  # entries of a Schur complement, whose indices then stay in the cache
+_ROWS_AT_ONCE = 1024  # whose patterns are summed, for the same reason
+
+
+class _Node(NamedTuple):
+    """A front of the assembly tree. Its pivots are the positions from `start` to `stop` in the order of elimination."""
+
+    start: int
+    stop: int
+    rest: Index
+    children: int  # how many fronts hand it their Schur complements. They are the last ones that are still waiting.
+
+
+class _Eliminated(NamedTuple):
+    """The factors of a front [[A, B], [C, D]]: A's LU with its `swaps`, `beside` = A⁻¹B, and `below` = C."""
+
+    pivots: Index
+    rest: Index
+    lu: Array
+    swaps: Array
+    beside: Array
+    below: Array | None  # None if the matrix is symmetric
+
+
+class AssemblyTree:
+    """The symbolic factorisation of some rows and columns of a pattern. It serves every matrix with that pattern."""
+
+    def __init__(self, pattern: sparse.csr_array, unknowns: Index) -> None:
+        """Orders the `unknowns` by minimum degree, and groups them into fronts. The diagonal must be stored."""
+        groups, graph = _supervariables(pattern, unknowns)
+        ranks, filled = _minimum_degree(graph)
+        groups = ranks[groups]
+        sizes = np.bincount(groups)
+        tops, parents = _amalgamated(filled, sizes)
+        fronts = _postorder(parents)
+        place = np.zeros(len(sizes), np.intp)
+        place[fronts] = np.arange(len(fronts))
+        sequence = np.lexsort((groups, place[tops[groups]]))
+        self.order = unknowns[sequence]  # of elimination
+        firsts = np.empty(len(sizes), np.intp)
+        firsts[groups[sequence][::-1]] = np.arange(len(sequence))[::-1]
+        ends = np.cumsum(np.bincount(place[tops], sizes)).astype(int).tolist()
+        counts = np.bincount([parent + 1 for parent in parents.values()], minlength=len(sizes) + 1)[1:]
+        self._nodes = []
+        for front, start, stop in zip(fronts, [0, *ends], ends):
+            later = filled.indices[filled.indptr[front] + 1 : filled.indptr[front + 1]]
+            self._nodes.append(_Node(start, stop, _ranges(firsts[later], sizes[later]), int(counts[front])))
+        shapes = np.array([(node.stop - node.start, len(node.rest)) for node in self._nodes], float)
+        self._pivots, self._rest = shapes.T
+
+    def entries(self, is_symmetric: bool) -> float:
+        """The most numbers that a factorisation holds: its factors, and the largest front with its complement."""
+        factors = self._pivots @ (self._pivots + self._rest * (1 if is_symmetric else 2))
+        return float(factors + 3 * np.max(self._pivots + self._rest) ** 2)
+
+    @property
+    def multiplications(self) -> float:
+        return float(_multiplications(self._pivots, self._rest).sum())
+
+    def factor(
+        self, matrix: sparse.csr_array, units: Array, is_symmetric: bool, tick: Callable[[], None]
+    ) -> Callable[[Array], Array]:
+        """Returns the solver for one right-hand side, or for columns of them. Other unknowns come out zero.
+
+        Dividing the rows and the columns by `units` must make the pivots about one. `tick` is called for each front,
+        and may raise to stop the work. Raises LinAlgError if the matrix is singular.
+        """
+        scales = 1 / units[self.order]
+        rows = matrix[self.order]
+        columns = rows
+        if not is_symmetric:
+            block = sparse.csr_array(rows.T)[self.order]
+            columns = sparse.csr_array((block.data, self.order[block.indices], block.indptr), rows.shape)
+        elimination = _Elimination(rows, columns, self.order, scales)
+        for node in self._nodes:
+            tick()
+            elimination.advance(node)
+        fronts = elimination.fronts
+        order = self.order
+
+        def solve(right: Array) -> Array:
+            """Scales and reorders, substitutes, and undoes both."""
+            by_row = scales.reshape(-1, *[1] * (right.ndim - 1))
+            result = np.zeros(right.shape, matrix.dtype)
+            result[order] = by_row * _substituted(fronts, (right[order] * by_row).astype(matrix.dtype, copy=False))
+            return result
+
+        return solve
+
+
+class _Elimination:
+    """Assembles and eliminates one front after another, and collects their factors in `fronts`."""
+
+    def __init__(self, rows: sparse.csr_array, columns: sparse.csr_array, order: Index, scales: Array) -> None:
+        """Takes the rows of the matrix and of its transpose in the `order` of elimination, with their `scales`."""
+        self._rows = rows
+        self._columns = columns
+        self._order = order
+        self._scales = scales
+        self._slots = np.zeros(rows.shape[1], np.intp)  # of each unknown: 1 + its place in the present front, or 0
+        self._waiting: list[tuple[Index, int, Array]] = []  # unknowns, how many of them are delayed, and their matrix
+        self._getrf, self._getrs = linalg.get_lapack_funcs(("getrf", "getrs"), (rows.data,))
+        self.fronts: list[_Eliminated] = []
+
+    def advance(self, node: _Node) -> None:
+        """Eliminates the pivots of the next front, with any that its children have delayed, or delays them all."""
+        children = [self._waiting.pop() for _ in range(node.children)]
+        delayed = [unknowns[:count] for unknowns, count, _ in children if count]
+        unknowns = np.concatenate([np.arange(node.start, node.stop), *delayed, node.rest])
+        count = len(unknowns) - len(node.rest)
+        front = self._assembled(node, unknowns, count, children)
+        lu, swaps, singular = self._getrf(front[:count, :count])
+        if not len(node.rest):
+            if singular:
+                raise np.linalg.LinAlgError("singular matrix")
+            self.fronts.append(_Eliminated(unknowns, node.rest, lu, swaps, front[:count, count:].copy(), None))
+            return
+        with np.errstate(all="ignore"):
+            beside = self._getrs(lu, swaps, front[:count, count:])[0]
+            update = front[count:, :count] @ beside
+        if singular or not np.abs(update.diagonal()).max() < _MOST_GROWTH:
+            self._waiting.append((unknowns, count, front))
+            return
+        below = None if self._columns is self._rows else front[count:, :count].copy()
+        self.fronts.append(_Eliminated(unknowns[:count], node.rest, lu, swaps, beside, below))
+        self._waiting.append((node.rest, 0, np.subtract(front[count:, count:], update, out=update)))
+
+    def _assembled(self, node: _Node, unknowns: Index, count: int, children: list[tuple[Index, int, Array]]) -> Array:
+        """The front over these unknowns, of which `count` are pivots: its own entries, plus its children's matrices."""
+        size = len(unknowns)
+        own = node.stop - node.start
+        self._slots[self._order[unknowns]] = np.arange(1, size + 1)
+        front = np.zeros((size, size), self._rows.dtype)
+        scales = self._scales[unknowns[:own], None] * self._scales[unknowns]
+        front[:own] = self._dense(self._rows, node, size) * scales
+        mirrored = front[:own] if self._columns is self._rows else self._dense(self._columns, node, size) * scales
+        front[count:, :own] = mirrored[:, count:].T
+        front[:own, own:count] = 0  # a delayed unknown has brought these entries with it
+        for child_unknowns, _, block in children:
+            places = self._slots[self._order[child_unknowns]] - 1
+            height = max(_ADDED_AT_ONCE // len(places), 1)
+            for top in range(0, len(places), height):
+                flat = places[top : top + height, None] * size + places
+                np.add.at(front.ravel(), flat.ravel(), block[top : top + height].ravel())
+        self._slots[self._order[unknowns]] = 0
+        return front
+
+    def _dense(self, matrix: sparse.csr_array, node: _Node, size: int) -> Array:
+        """The rows of a node's pivots, in the columns of the present front."""
+        starts = matrix.indptr[node.start : node.stop + 1]
+        block = np.zeros((len(starts) - 1, size + 1), matrix.dtype)  # the first column takes all that lies outside
+        places = self._slots.take(matrix.indices[starts[0] : starts[-1]])
+        places += np.repeat(np.arange(0, block.size, size + 1), starts[1:] - starts[:-1])
+        block.ravel()[places] = matrix.data[starts[0] : starts[-1]]
+        return block[:, 1:]
+
+
+def _substituted(fronts: list[_Eliminated], values: Array) -> Array:
+    """Forward and back substitution, which overwrites the right-hand sides with the solutions."""
+    (getrs,) = linalg.get_lapack_funcs(("getrs",), (values,))
+    for pivots, rest, lu, swaps, beside, below in fronts:
+        right = values[pivots]
+        values[pivots] = solved = getrs(lu, swaps, right)[0]
+        values[rest] -= beside.T @ right if below is None else below @ solved
+    for front in reversed(fronts):
+        values[front.pivots] -= front.beside @ values[front.rest]
+    return values
+
+
+def _supervariables(pattern: sparse.csr_array, unknowns: Index) -> tuple[Index, sparse.csc_array]:
+    """The number of each unknown's supervariable, and the graph of those. Rows are told apart by random sums."""
+    tags = np.random.default_rng(0).integers(2**63, size=pattern.shape[1], dtype=np.uint64)
+    parts = (pattern[unknowns[start : start + _ROWS_AT_ONCE]] for start in range(0, len(unknowns), _ROWS_AT_ONCE))
+    sums = np.concatenate([np.add.reduceat(tags.take(part.indices), part.indptr[:-1]) for part in parts])
+    _, firsts, groups = np.unique(sums, return_index=True, return_inverse=True)
+    graph = sparse.csc_array(pattern[unknowns[firsts]][:, unknowns[firsts]])
+    return groups, sparse.csc_array((np.ones(graph.nnz), graph.indices, graph.indptr), graph.shape)
+
+
+def _minimum_degree(graph: sparse.csc_array) -> tuple[Index, sparse.csc_array]:
+    """Each node's rank in the order of elimination, and the pattern of the Cholesky factor in that order.
+
+    Both come from SuperLU's factors of the graph's Laplacian. It is an M-matrix, so no entry of them cancels.
+    """
+    laplacian = sparse.csc_array(sparse.diags_array(np.diff(graph.indptr) + 1e-6) - graph)
+    options = {"SymmetricMode": True}
+    factors = splu(laplacian, permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.0, relax=1, options=options)
+    filled = factors.L
+    filled.sort_indices()
+    return factors.perm_c.astype(np.intp), filled
+
+
+def _multiplications(pivots: Array, rest: Array) -> Array:
+    """In the elimination of a front with so many pivots and other unknowns."""
+    return pivots * (pivots * (pivots / 3 + rest) + rest * rest)
+
+
+def _amalgamated(filled: sparse.csc_array, sizes: Index) -> tuple[Index, dict[int, int]]:
+    """For each supervariable the last one of its front, which names it, and each front's parent, or -1 at a root.
+
+    A front joins its parent if one larger front costs less than the two.
+    """
+
+    def cost(pivots: int, rest: int) -> float:
+        factors = pivots * (pivots + rest)
+        return float(_CALL_COST + _multiplications(pivots, rest) + _ENTRY_COST * rest * rest + _FACTOR_COST * factors)
+
+    starts = filled.indptr[:-1]
+    rests = (np.add.reduceat(sizes[filled.indices], starts) - sizes).tolist()
+    above = np.where(np.diff(filled.indptr) > 1, filled.indices.take(starts + 1, mode="clip"), -1).tolist()
+    pivots = sizes.tolist()
+    tops = list(range(len(sizes)))
+    for node, parent in enumerate(above):
+        if parent >= 0:
+            apart = cost(pivots[node], rests[node]) + cost(pivots[parent], rests[parent])
+            if cost(pivots[node] + pivots[parent], rests[parent]) <= apart:
+                pivots[parent] += pivots[node]
+                tops[node] = parent
+    for node in reversed(range(len(tops))):
+        tops[node] = tops[tops[node]]
+    parents = {node: -1 if above[node] < 0 else tops[above[node]] for node, top in enumerate(tops) if top == node}
+    return np.array(tops), parents
+
+
+def _postorder(parents: dict[int, int]) -> list[int]:
+    """The fronts in an order in which each directly follows its descendants."""
+    children: dict[int, list[int]] = {}
+    for node, parent in parents.items():
+        children.setdefault(parent, []).append(node)
+    pending = children[-1]
+    order = []
+    while pending:
+        order.append(pending.pop())
+        pending += children.get(order[-1], [])
+    return order[::-1]
+
+
+def _ranges(starts: Index, lengths: Index) -> Index:
+    """The runs of whole numbers with these starts and lengths, end to end."""
+    return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)
