@@ -18,12 +18,13 @@ from pdsl.compiler.integrals import has_holes
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.divergent import divergent_cells
 from pdsl.fields.mesh import MeshField
-from pdsl.language.statement import Statement
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import symbol
 from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, thinned_rule
 from pdsl.numerics.point_sets import kronecker_points, sobol_points
 from pdsl.numerics.polynomials import composite_gauss
+from pdsl.results.displaced_jumps import sliver_factors
 
 # Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
 _GRID_POINTS = 120_000
@@ -217,7 +218,10 @@ def differences(
         ours = rule.values(field)
         theirs = rule.values(others[name])
         scales[name] = scale_of(statement, name, rule, theirs if trust_others else ours)
-        error = rule.rms(ours - theirs) / scales[name]
+        gaps = ours - theirs
+        if statement.events and TIME in field.coordinates:
+            gaps = gaps * sliver_factors(field, others[name], rule.places[TIME])
+        error = rule.rms(gaps) / scales[name]
         errors[name] = error if np.isfinite(error) else float("inf")
     return errors, scales
 
