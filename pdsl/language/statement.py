@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
-from sympy import Expr, S, pi
+from sympy import Expr, Float, S, pi
 
 from pdsl.language.errors import Origin
 from pdsl.language.impulses import holds_point_source
@@ -224,6 +224,11 @@ class Statement:
     def conditions_of(self) -> Mapping[str, list[Relation]]:
         """The conditions that hold each field."""
         return _by_field(self.fields, self.conditions)
+
+    @cached_property
+    def parameter_values(self) -> Mapping[Expr, Expr]:
+        """The number for each parameter's symbol, ready for `xreplace`."""
+        return {symbol(name): Float(value) for name, value in self.parameters.items()}
 
     def with_parameters_of(self, *expressions: Expr) -> "Statement":
         """The statement with only the parameters of these expressions and of its shape, whose points copy quickly."""
