@@ -25,6 +25,7 @@ from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.events import read_events
 from pdsl.language.frame import is_undefined
 from pdsl.language.history import History
+from pdsl.language.impulse_limits import with_impulses_resolved
 from pdsl.language.lowering import Lowering
 from pdsl.language.one_sided import from_inside
 from pdsl.language.scope import Scope
@@ -118,7 +119,7 @@ def lower_statement(scope: Scope) -> Statement:
     conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]
     conditions += history.initial_conditions(conditions)
     statement = replace(statement, conditions=_distinct(conditions), events=read_events(scope, statement))
-    statement = history.completed(statement)
+    statement = with_impulses_resolved(history.completed(statement))
     for name in source.get("define", ()):
         if name not in scope.used:
             scope.definition(name)  # so that a fault in it is reported

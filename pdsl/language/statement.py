@@ -172,6 +172,7 @@ class Statement:
     # The defined vectors and tensors, expanded: a tuple of components, or of rows, in the order of `space`.
     tensors: Mapping[str, tuple[Any, ...]] = field(default_factory=Frozen)
     units: Mapping[str, str] = field(default_factory=Frozen)  # what names are counted in; all fit one coherent system
+    notes: tuple[str, ...] = ()  # sentences for the summary, on how an impulse has been read
     eigenvalue: str | None = None  # also among the parameters, where its value only stands in
     events: tuple[StateEvent, ...] = ()
     # The earlier time, such as t - tau, at which a jet variable is taken, by the name in `JetVariable.delay`.

@@ -31,7 +31,7 @@ from pdsl.solvers.batches.sharing import explained, widest
 from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.transient.breakdown import Breakdown
 
-_KINDS: frozenset[ProblemKind] = frozenset()  # the special kinds of problem that `BatchSolver` takes
+_KINDS = frozenset({ProblemKind.EVENTS, ProblemKind.DELAY})  # the special kinds of problem that `BatchSolver` takes
 
 
 @dataclass(frozen=True)

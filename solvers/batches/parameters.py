@@ -60,8 +60,7 @@ def source_with(source: Mapping[str, Any], constants: Mapping[str, float]) -> di
     """A problem's plain source with these parameters or unknowns fixed. All that depends on them then follows."""
     parameters = {**source.get("parameters", {}), **{name: repr(value) for name, value in constants.items()}}
     unknowns = {name: entry for name, entry in source.get("unknowns", {}).items() if name not in constants}
-    others = {key: value for key, value in source.items() if key != "noise"}  # which only a fit reads
-    return {**others, "parameters": parameters, "unknowns": unknowns}
+    return {**source, "parameters": parameters, "unknowns": unknowns}
 
 
 def rebuilt(statement: Statement, parameters: RunParameters, run: int) -> Statement:

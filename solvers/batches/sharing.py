@@ -74,8 +74,11 @@ def over_all_ranges(statement: Statement) -> Statement:
 def shared_discretisation(
     statement: Statement, varying: Collection[str], solver: Solver, tol: float
 ) -> Discretisation | None:
-    """A first mesh for runs that do not move it. None if the method has no mesh, or takes steps of its own."""
-    if not isinstance(solver, ClassicalSolver) or solver.pass_solver():
+    """A first mesh for runs that do not move it. None if the method has no mesh, or takes steps of its own.
+
+    None too for events and delays, since each run's steps must end at times of its own.
+    """
+    if not isinstance(solver, ClassicalSolver) or solver.pass_solver() or statement.events or statement.delays:
         return None
     try:
         return solver.discretise(statement, tol, tuple(varying))

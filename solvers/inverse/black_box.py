@@ -47,7 +47,7 @@ class _Accuracy:
 
 
 @dataclass(frozen=True)
-class _Trials:
+class DifferenceTrials:
     """The state of a prediction: the solves at and around its values, which are kept so that none is repeated."""
 
     accuracy: _Accuracy
@@ -89,7 +89,7 @@ class BlackBoxModel(ForwardModel):
 
     def predict(self, values: Values, near: Prediction | None = None) -> Prediction:
         """The readings from a new solve at these values. `near` is of no use, since no mesh is kept."""
-        return self._prediction(values, _Trials(self.accuracy))
+        return self._prediction(values, DifferenceTrials(self.accuracy))
 
     def with_accurate_jacobian(self, prediction: Prediction) -> Prediction:
         """The prediction at the same values, with central differences that are fit for standard errors.
@@ -97,8 +97,8 @@ class BlackBoxModel(ForwardModel):
         It tightens the solves until the differences are smooth or stop changing, or else raises IdentifiabilityError.
         """
         self.accuracy = replace(self.accuracy, central=True)
-        earlier: _Trials = prediction.state
-        central = _Trials(replace(earlier.accuracy, central=True), earlier.readings)
+        earlier: DifferenceTrials = prediction.state
+        central = DifferenceTrials(replace(earlier.accuracy, central=True), earlier.readings)
         prediction = self._prediction(prediction.values, central)
         for _ in range(_JACOBIAN_TESTS):
             if not _doubtful(prediction):
@@ -118,10 +118,10 @@ class BlackBoxModel(ForwardModel):
             )
         return prediction
 
-    def _prediction(self, values: Values, trials: _Trials) -> Prediction:
+    def _prediction(self, values: Values, trials: DifferenceTrials) -> Prediction:
         return Prediction(values, self._readings(values, trials), partial(self._jacobian, values, trials), trials)
 
-    def _readings(self, values: Values, trials: _Trials) -> Floats:
+    def _readings(self, values: Values, trials: DifferenceTrials) -> Floats:
         """The predicted readings at these values, from `trials` or else from a new solve. Raises Unsolvable."""
         key = flattened(values).tobytes()
         if key not in trials.readings:
@@ -134,7 +134,7 @@ class BlackBoxModel(ForwardModel):
                 raise Unsolvable(str(failure).rstrip(".")) from None
         return trials.readings[key]
 
-    def _jacobian(self, values: Values, trials: _Trials) -> Floats:
+    def _jacobian(self, values: Values, trials: DifferenceTrials) -> Floats:
         """The difference quotients of the readings, as (readings, constants and coefficients).
 
         An unknown whose forward and backward quotients disagree is added to `trials.doubtful`.
@@ -150,7 +150,7 @@ class BlackBoxModel(ForwardModel):
                     trials.doubtful.append(name)
         return np.column_stack(columns)
 
-    def _slopes(self, values: Values, bracket: Bracket, trials: _Trials, both: bool) -> list[Floats]:
+    def _slopes(self, values: Values, bracket: Bracket, trials: DifferenceTrials, both: bool) -> list[Floats]:
         """The one-sided differences to one end of the bracket, or to `both`.
 
         An end is passed over if the range leaves no room for it, or if it cannot be solved, as when it would put a

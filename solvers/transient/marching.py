@@ -70,8 +70,10 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     history = integrator.history
     level.memo.keep(dict)  # lets go of the steps, which are about to be gathered
     details: dict[str, Any] = {"unknowns": system.size, "steps": len(history), "stages": integrator.method.stages}
+    details["notes"] = list(level.plan.statement.notes)
     if isinstance(integrator, HybridIntegrator) and integrator.events:
-        details |= {"event_times": integrator.resets, "notes": integrator.events.notes}
+        details["event_times"] = integrator.resets
+        details["notes"] += integrator.events.notes
     first_norms = history.first_norms()
     with_states = level.keeps_states or not level.plan.grid
     result = MarchResult(**vars(history.result(system, details, with_states)))

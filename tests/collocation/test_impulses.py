@@ -117,7 +117,6 @@ def test_a_simply_supported_beam(equation, place, expected):
         (f"z' = -z*diff({STEP}, t)", "no single meaning"),
         ("z' = g''(t)^2", "no single meaning"),
         (f"z' = diff({STEP}, t, 2)", "a field itself would hold an impulse"),
-        ("z' = diff(if(t > 0, 1, 0), t)", "an impulse right at t = 0"),
     ],
 )
 def test_every_method_declines_an_impulse_without_a_meaning(equation, reason):

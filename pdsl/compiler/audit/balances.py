@@ -13,7 +13,7 @@ answer within the tolerance.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import sympy
 from sympy import Expr
@@ -21,7 +21,16 @@ from sympy import Expr
 from pdsl.compiler.enclosure.subterms import is_opaque
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, outer_derivatives, partial
+from pdsl.language.symbols import (
+    Diff,
+    Floor,
+    If,
+    JetVariable,
+    expand_derivatives,
+    jet_variables,
+    outer_derivatives,
+    partial,
+)
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,11 @@ class IntegralBalance:
     residual: Expr
     fluxes: tuple[FluxTerm, ...]
     terms: Expr
+
+    @cached_property
+    def has_impulse(self) -> bool:
+        """Whether one of its fluxes is a step in the data."""
+        return any(flux.quantity.has(If, Floor) and not jet_variables(flux.quantity) for flux in self.fluxes)
 
 
 class RelationBalances:

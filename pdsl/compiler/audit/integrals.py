@@ -163,8 +163,8 @@ class WholeCells:
             for flux, factor, quantity, change in zip(balance.fluxes, rest, rest, rest):
                 axis = nodes.names.index(flux.coordinate)
                 if np.ndim(factor) and factor.shape[axis + 1] > 1:
-                    # The last node lies on the face, so -2 is the Gauss point nearest to it.
-                    factor = factor.take([-2], axis + 1)
+                    # The last node lies on the face, where an impulse acts. -2 is the Gauss point nearest to it.
+                    factor = factor.take([-1 if balance.has_impulse else -2], axis + 1)
                 yield axis, np.where(np.isfinite(factor), factor, 0.0), quantity, change
 
         return ((residual, list(fluxes(balance))) for residual, balance in zip(results, balances))

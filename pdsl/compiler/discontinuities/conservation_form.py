@@ -9,16 +9,18 @@ its derivatives, taken as a plain symbol. A nudge is a distance of a few roundin
 """
 
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.auxiliary_fields import augmented, check_is_marched, with_auxiliary_fields
 from pdsl.compiler.discontinuities.breaks import nudge, switches
 from pdsl.compiler.discontinuities.jump_conditions import jump_conditions
 from pdsl.compiler.march import March, find_march, has_impulses, initial_value_problem
 from pdsl.language.calculus import Fields
-from pdsl.language.statement import Frozen, Relation, Statement
+from pdsl.language.statement import TIME, Frozen, Relation, StateEvent, Statement
 from pdsl.language.symbols import JetVariable, differentiate, expand_derivatives, jet_variables, partial, symbol
 
 _INSET = 16  # nudges after the start: clear of a break that rounding has put just beside it
@@ -39,6 +41,7 @@ def in_conservation_form(statement: Statement) -> Statement | None:
     fields = dict(statement.fields)
     equations = []
     conditions = list(statement.conditions)
+    events = list(statement.events)
     for name, found in jumps.orders.items():
         equation = found.equation
         if jumps.regularity(equation.written) >= 0:
@@ -51,6 +54,7 @@ def in_conservation_form(statement: Statement) -> Statement | None:
             return None
         conserved = JetVariable(f"{name} flux")
         fields[conserved.field] = equation.free
+        events = [_keeping(event, conserved, expand_derivatives(flux, fields)) for event in events]
         if found.order > 1:  # the flux replaces the derivative that jumps, and that derivative's initial condition
             rate = JetVariable(name, (along,) * (found.order - 1))
             rest = _without(rate.symbol, rest, flux - conserved.symbol, fields)
@@ -61,8 +65,28 @@ def in_conservation_form(statement: Statement) -> Statement | None:
         free = tuple(other for other in equation.free if other != along)
         initial = replace(equation, free=free, fixed=Frozen({along: march.start}))
         conditions.append(_relation(initial, conserved.symbol - start, fields))
-    lowered = replace(statement, fields=Frozen(fields), equations=tuple(equations), conditions=tuple(conditions))
+    lowered = replace(augmented(statement), fields=Frozen(fields), events=tuple(events))
+    lowered = replace(lowered, equations=tuple(equations), conditions=tuple(conditions))
     return lowered if find_march(lowered) else None
+
+
+@lru_cache(maxsize=8)
+def steppable(statement: Statement) -> Statement:
+    """The statement with whatever further fields its delays, events and impulses in time need, to be marched."""
+    extended = with_auxiliary_fields(statement)
+    if TIME in statement.domain and (conditions := jump_conditions(extended, TIME)) and not conditions.fault:
+        extended = in_conservation_form(extended) or extended
+    if extended is not statement:
+        check_is_marched(extended, find_march(extended))
+    return extended
+
+
+def _keeping(event: StateEvent, conserved: JetVariable, flux: Expr) -> StateEvent:
+    """The event, which also changes the conserved field by as much as its new values change the flux."""
+    change = flux.xreplace({jet.symbol: value for jet, value in event.assignments}) - flux
+    if change == 0:
+        return event
+    return replace(event, assignments=(*event.assignments, (conserved, conserved.symbol + change)))
 
 
 def _relation(like: Relation, written: Expr, fields: Fields) -> Relation:

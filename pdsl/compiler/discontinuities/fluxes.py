@@ -108,6 +108,11 @@ def unaligned_jump(statement: Statement, may_curve: bool = False) -> str | None:
             place = "that curves or slants"
         else:
             continue
+        if any(term.args[0] == switch.term for term in relation.written.atoms(Diff)):
+            return (
+                f"{relation.origin.cite()} has an impulse at a place {place}; a narrow Gaussian of the same area, "
+                "such as exp(-(z/w)^2)/(w*sqrt(pi)) for delta(z), or a steep tanh in place of a step, would do"
+            )
         return (
             f"{relation.origin.cite()} differentiates a coefficient that jumps at a place {place}; "
             "a steep tanh in place of the jump would do"

@@ -286,7 +286,9 @@ class JumpConditions:
                 return (
                     f"{found.equation.origin.cite()} differentiates a jump along {name}, and the impulse that this "
                     "gives is multiplied by something that may jump too, or enters nonlinearly, so it has no single "
-                    "meaning; write the product as one derivative, or put a steep tanh in place of the jump"
+                    "meaning; write the product as one derivative, or put a steep tanh in place of the jump. A jump "
+                    "that depends on the field just before is an event, as in 'u = u/2 when t > 1', and data that "
+                    "switch right at an impulse must switch before or after it"
                 )
             continuous += own
             lowest.append((found.equation, own[0] if own else found.equation.written))
@@ -299,13 +301,15 @@ class JumpConditions:
     def _impulse_at_an_end(self, equation: Relation) -> str | None:
         """A message if the equation has an impulse right at an end with a condition, and otherwise None.
 
-        It would be unclear whether the condition holds before the impulse or after it.
+        It would be unclear whether the condition holds before the impulse or after it. At the start of time it holds
+        before, and the language has put the jump into it.
         """
         statement = self.statement
         name = self.coordinate
         lower, upper = statement.domain[name]
         inside = {lower: lower + _CLEAR * nudge(lower, upper), upper: upper - _CLEAR * nudge(lower, upper)}
-        ends = sorted(inside.keys() & {condition.fixed.get(name) for condition in statement.conditions})
+        given = {condition.fixed.get(name) for condition in statement.conditions}
+        ends = sorted(inside.keys() & given - ({lower} if name == TIME else set()))
         for term in equation.written.atoms(Diff):
             if jet_variables(term) or term.args[1].name != name or self.regularity(term.args[0]) > 0:
                 continue
