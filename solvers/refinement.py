@@ -18,6 +18,7 @@ from typing import Protocol
 import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.auxiliary_fields import stated_fields
 from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ConvergenceError
@@ -189,8 +190,8 @@ class _Passes:
         return Candidate(fields, lambda: comparison, details, tuple(result.notes), revisit=defects.extend)
 
     def _own(self, result: PassResult) -> dict[str, Field]:
-        """The fields without the multipliers."""
-        return {name: result.fields[name] for name in self.plan.statement.fields}
+        """The fields without the multipliers and the auxiliary ones."""
+        return {name: result.fields[name] for name in stated_fields(self.plan.statement)}
 
     def build_on(self, result: PassResult, defects: Sequence[Defect]) -> None:
         """Makes a result that was not good enough the start of the next pass, refined at any defects or kinks.

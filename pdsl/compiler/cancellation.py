@@ -17,6 +17,7 @@ import sympy
 from numpy.typing import NDArray
 from sympy import Expr
 
+from pdsl.compiler.delayed_fields import DelayViews
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
@@ -52,11 +53,13 @@ def check_cancellation(
 
     `scales` are what each field's error is divided by.
     """
+    views = DelayViews(statement)
+    statement, fields, scales = views.statement, fields and views.fields(fields), views.scales(scales or {})
     for relation in statement.relations:
         if not _may_lose_digits(relation.residual):
             continue
         with np.errstate(all="ignore"):
-            error = _RoundingOfRelation(statement, relation, fields, scales or {}).relative_error(_SHARE * tol)
+            error = _RoundingOfRelation(statement, relation, fields, scales).relative_error(_SHARE * tol)
         if error > _SHARE * tol:
             is_hopeless = error >= _NO_DIGITS
             loss = "all its digits" if is_hopeless else f"all but {-np.log10(error):.0f} of its digits"

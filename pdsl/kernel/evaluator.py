@@ -100,6 +100,10 @@ class Kernel:
         function, defaults = self._on_torch[key]
         return function(*tensors, *{**defaults, **(parameters or {})}.values())
 
+    def bound_to(self, library: Mapping[str, Any]) -> Compiled:
+        """The plain code with its operations taken from `library`: a function of the inputs, then the parameters."""
+        return _bind(_compile(self._expressions, self._inputs)[0], dict(library))
+
     def enclose(self, *intervals: Interval | Array, parameters: Mapping[str, Array] | None = None) -> list[Interval]:
         """Bounds on each expression, wherever the inputs lie in their intervals. An input may also be plain numbers.
 

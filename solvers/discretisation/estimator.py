@@ -14,7 +14,6 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME
@@ -61,7 +60,7 @@ class ErrorEstimator:
         self.halving = halving
         unfitted = system.unfitted_switches()
         # Raising the degree gains little on singular data, which an earlier pass's smooth error can hide.
-        self.singular = any(singular_places(statement).values()) or bool(unfitted)
+        self.singular = system.has_singular_data or bool(unfitted)
         self.rough = bool(unfitted)  # whether the error is erratic from pass to pass
         self.has_jumps = any(
             is_jump(statement, switch.term) and switch.depends_on <= set(statement.domain) for switch in unfitted

@@ -26,6 +26,7 @@ from scipy import sparse
 from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import Switch, all_switches
 from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
@@ -369,6 +370,11 @@ class Discretisation(ABC):
         """The jumps and kinks that may lie inside cells, and make the error erratic."""
         statement = self.plan.statement
         return [switch for switch in all_switches(statement) if switch.along(statement) is None]
+
+    @property
+    def has_singular_data(self) -> bool:
+        """Whether the data have a branch point at which the error falls only slowly from pass to pass."""
+        return any(singular_places(self.plan.statement).values())
 
     def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
         """Whether these fields show a corner at which the error falls only slowly from pass to pass."""

@@ -160,7 +160,8 @@ class SparseLinearisation(Linearisation):
     @cached_property
     def _keys(self) -> NDArray[np.int64]:
         """The sorted keys, column * size + row, of all places at which any of the matrices has an entry."""
-        return np.unique(np.concatenate([_keys(matrix) for member in self._matrices for matrix in member]))
+        keys = np.sort(np.concatenate([_keys(matrix) for member in self._matrices for matrix in member]))
+        return np.asarray(keys[np.diff(keys, prepend=-1) > 0])  # numpy's unique hashes, which is slower
 
     @cached_property
     def places(self) -> tuple[Index, Index]:

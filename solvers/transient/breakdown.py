@@ -168,8 +168,8 @@ class BreakdownMonitor:
                 self._first_spacings[name] = spacing
             elif order == 1 and spacing < _STEEPENING * self._first_spacings[name]:
                 raise Breakdown(
-                    f"The solution steepens into a shock along {name} near {self._when(time)}, and true shocks are not "
-                    "supported yet. Add a small diffusion term, or end the domain before that.",
+                    f"The solution steepens into a shock along {name} near {self._when(time)}, which only method "
+                    "'fv' follows, for equations in conservation form.",
                     time,
                 )
 

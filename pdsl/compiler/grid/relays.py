@@ -21,6 +21,7 @@ from pdsl.compiler.enclosure.zeros import value_range
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, GridPlan
+from pdsl.compiler.plan import Plan
 from pdsl.compiler.scales import field_scales, localised
 from pdsl.fields.base import Field
 from pdsl.language.calculus import dependence, moved
@@ -43,9 +44,9 @@ def with_ramps(plan: GridPlan, share: float, fields: Mapping[str, Field] | None)
 
     def ramped(residual: Expr, place: Mapping[str, float]) -> Expr:
         """The residual, which holds at `place`, with ramps for its relays. It adds their heights to `heights`."""
-        levels = _relays(plan, residual, place)
+        levels = relays_in(plan, residual, place)
         for level in levels.values():
-            heights[level] = level / (max(share, _NARROWEST) * _range(plan, level, fields))
+            heights[level] = level / (max(share, _NARROWEST) * level_range(plan, level, fields))
         return _ramped(residual, {term: heights[level] for term, level in levels.items()})
 
     def softened(field: FieldPlan) -> FieldPlan:
@@ -71,7 +72,7 @@ def _ramped(node: Expr, heights: Mapping[Expr, Expr]) -> Expr:
     return If(height - 1, above, If(height, below + height * (above - below), below))
 
 
-def _relays(plan: GridPlan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
+def relays_in(plan: Plan, residual: Expr, place: Mapping[str, float]) -> dict[Expr, Expr]:
     """The relays in a residual that holds at `place`, each with its level.
 
     A relay is a jump whose level is one number that moves continuously: it reads no highest rate and no algebraic
@@ -111,7 +112,7 @@ def _acts(statement: Statement, term: Expr, residual: Expr) -> bool:
     return level.has(If) or any(use.xreplace(at_the_switch) != 0 for use in uses)
 
 
-def _range(plan: GridPlan, level: Expr, fields: Mapping[str, Field] | None) -> float:
+def level_range(plan: Plan, level: Expr, fields: Mapping[str, Field] | None) -> float:
     """How much a level varies along the march: over all states within the fields' scales, or in `fields` if less.
 
     What the samples of `fields` miss only makes the ramp narrower than it need be, which is the cautious side.
