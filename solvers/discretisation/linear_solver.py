@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 class LinearSolver:
     """Holds one linearisation at a time, and inverts it for any shifts. It outlives the refinement of a mesh."""
 
+    prefers_factors = False  # set where each inverse serves for many solves, so that factors beat an iteration
+
     def __init__(self, level: Level) -> None:
         self.level = level
         self.jacobian: Linearisation
