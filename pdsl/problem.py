@@ -113,18 +113,15 @@ class Problem:
         With unknowns, it is the answer at their best fit to the data. `checkpoint` is a file in which to keep
         unfinished work. `resume` goes on from such a file, or from a solution, checked or not.
         """
-        from pdsl.solvers import resuming, solving
+        from pdsl.solvers import reformulation, resuming, solving
         from pdsl.solvers.computing import computing_on
+        from pdsl.solvers.settings import make_task
 
         _refuse_input(self.statement, checkpoint)
-        if self.statement.eigenvalue and not self.statement.unknowns:
-            if resume is not None:
-                raise ProblemError("an eigenproblem cannot be resumed. Solve it afresh.")
-            (first,) = self.modes(1, 0, method, tol, seed, max_seconds, device, progress)
-            if checkpoint is not None:
-                first.save(checkpoint)
-            return first
         settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
+        if reformulation.is_needed(self.statement) and not self.statement.unknowns:
+            with computing_on(device):
+                return reformulation.solve(self.statement, method, make_task(**settings), progress, resume, checkpoint)
         solve = resuming.fit if self.statement.unknowns else solving.solve
         with computing_on(device):
             return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
@@ -144,12 +141,12 @@ class Problem:
 
         `tol` bounds the error of each mode, and that of its eigenvalue relative to the value.
         """
-        from pdsl.solvers.eigen.modes import find_modes
+        from pdsl.solvers.reformulation import modes
         from pdsl.solvers.settings import make_task
 
         if self.statement.unknowns:
             raise ProblemError("modes needs a value for every unknown. Fit them with solve, and give them by replace.")
-        return find_modes(self.statement, count, near, method, make_task(tol, seed, max_seconds, device), progress)
+        return modes(self.statement, count, near, method, make_task(tol, seed, max_seconds, device), progress)
 
     def solve_batch(
         self,

@@ -182,7 +182,7 @@ def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
 
 def _document(reading: Reading) -> dict[str, Any]:
     """A reading as JSON. It has a note only if there is something to say."""
-    return {key: value for key, value in vars(reading).items() if key != "note" or value}
+    return {key: value for key, value in vars(reading).items() if key not in ("note", "unit") or value}
 
 
 def _varies(statement: Statement, text: str, target: Path) -> bool:

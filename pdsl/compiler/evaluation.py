@@ -28,6 +28,7 @@ from pdsl.compiler.integrals import (
     in_regions,
     inputs_of,
     local_jet_variables,
+    moving_levels,
     nesting,
     regions_at,
     variables_of,
@@ -139,7 +140,7 @@ def levels_bounding(statement: Statement, expression: Expr) -> list[Expr]:
     levels = [level for place in places for level in regions_at(statement, place)]
     own = set(coordinates_of(statement, expression))
     levels += [level for level in statement.regions.values() if own >= set(coordinates_of(statement, level))]
-    return list(dict.fromkeys(levels))
+    return list(dict.fromkeys([*levels, *moving_levels(statement, expression)]))
 
 
 @lru_cache(maxsize=1024)
@@ -371,6 +372,8 @@ class Evaluator:
 
     def _check_limits(self, coordinate: str, lower: Floats, upper: Floats) -> None:
         """Raises ProblemError if an integral takes the coordinate beyond its interval."""
+        if coordinate in self.statement.moving:  # beyond such a bound an integrand is zero
+            return
         first, last = self.statement.domain[coordinate]
         slack = NEARNESS * (last - first)
         if lower.min() < first - slack or upper.max() > last + slack:

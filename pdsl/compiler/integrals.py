@@ -7,6 +7,7 @@ as a plain symbol. Its `at` takes some coordinates at a number or at a bound var
 level is positive, and b elsewhere.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import lru_cache
@@ -51,10 +52,14 @@ def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]
     power = {"cylindrical": 1, "spherical": 2}.get(statement.system, 0) if "r" in coordinates else 0
     volume = symbol("r") ** power
     total = expression * volume
-    for name in coordinates:
+    for name in sorted(coordinates, key=lambda name: name not in statement.moving):  # a moving limit needs its time
         bound = f"{name}#mean"
         total, volume = (
-            Integral(moved(part, {name: bound}, statement.fields), symbol(bound), *statement.domain[name])
+            Integral(
+                moved(part, {name: bound}, statement.fields),
+                symbol(bound),
+                *statement.moving.get(name, statement.domain[name]),
+            )
             for part in (total, volume)
         )
     return total / volume
@@ -114,6 +119,19 @@ def regions_at(statement: Statement, at: Mapping[str, float | str]) -> list[Expr
     return [moved(level, at, statement.fields) for level in statement.regions.values()]
 
 
+def moving_levels(statement: Statement, expression: Expr) -> list[Expr]:
+    """The functions that are negative where the expression reads a field beyond a bound that moves."""
+    levels = []
+    for jet in local_jet_variables(expression):
+        at = dict(jet.at)
+        for name in statement.moving.keys() & statement.fields[jet.field]:
+            if at.get(name) not in (-math.inf, math.inf):  # which stand for the bounds themselves
+                lower, upper = statement.moving[name]
+                sides = zip((symbol(name) - lower, upper - symbol(name)), statement.infinite.get(name, (False, False)))
+                levels += [moved(level, at, statement.fields) for level, is_cut in sides if not is_cut]
+    return list(dict.fromkeys(levels))
+
+
 def has_holes(statement: Statement) -> bool:
     """Whether the domain may be less than its box."""
     return bool(statement.regions) or statement.mesh is not None
@@ -133,7 +151,7 @@ def coordinate_of(statement: Statement, term: Expr) -> str | None:
 
 def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[str, str]) -> Expr:
     """Makes each integrand zero outside the regions. `enclosing` has the bound variable of each outer coordinate."""
-    if not has_holes(statement):
+    if not has_holes(statement) and not statement.moving:
         return expression
     rewritten = {}
     for term in nonlocal_terms(expression):
@@ -150,8 +168,16 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
         for level in dict.fromkeys(level for place in places for level in regions_at(statement, place)):
             if any(level.has(symbol(name)) for name in moving.values()):
                 masked = If(-level, 0, masked)
+        is_whole = along in statement.moving and all(map(_is_same_bound, (lower, upper), statement.moving[along]))
+        for level in () if is_whole else moving_levels(statement, integrand):
+            masked = If(-level, 0, masked)
         rewritten[term] = Integral(masked, bound, lower, upper)
     return expression.xreplace(rewritten)
+
+
+def _is_same_bound(limit: Expr, bound: Expr) -> bool:
+    """Whether an integral's limit is a bound that moves, as it is written under no integral over time."""
+    return bool((limit - bound).is_zero)
 
 
 def _in_mesh_file(statement: Statement, integrand: Expr, moving: Mapping[str, str]) -> Expr:

@@ -18,6 +18,7 @@ from sympy import Expr
 from pdsl.language import relations
 from pdsl.language.bounds import EXTENT_FACTOR, check_open_domain
 from pdsl.language.checks import check
+from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.dimensions import check_dimensions, check_kelvins
 from pdsl.language.each import with_members
 from pdsl.language.eigenvalues import STAND_IN
@@ -52,8 +53,7 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
     if scope.quantities:
         check_dimensions(scope)
         check_kelvins(scope, statement)
-    if not statement.moving:
-        check(statement)
+    check(CoordinateMap(statement, {}).boxed if statement.moving else statement)
     return statement
 
 

@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
 from pdsl.fields.base import Field
-from pdsl.language.statement import Statement
+from pdsl.language.statement import Frozen, Statement
 from pdsl.results.fit import FitResult, ParameterEstimate
 from pdsl.results.measure import true_errors
 from pdsl.results.report import Report
+from pdsl.results.sampling import sampled_errors
 from pdsl.results.work import Work
 
 
@@ -83,10 +84,18 @@ class SolutionData:
         return self.error_estimate <= self.report.tol and not (self.fit and self.fit.faults)
 
     @cached_property
+    def shown(self) -> Statement:
+        """The statement with the domain that pictures and files cover: of an infinite one, the part that varies."""
+        part = {name: tuple(ends) for name, ends in self.report.open_ends.get("measured", {}).items()}
+        return replace(self.statement, domain=Frozen({**self.statement.domain, **part})) if part else self.statement
+
+    @cached_property
     def true_error(self) -> float | None:
         """The error of the worst field against the problem's `exact`, in the same sense. None without `exact`."""
         if not self.statement.exact:
             return None
+        if self.report.open_ends:
+            return max(sampled_errors(self.shown, self.fields, self.report.scales))
         return max(true_errors(self.statement, self.fields, self.report.scales).values())
 
     def verdict(self) -> str:

@@ -4,18 +4,20 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sympy import Expr
+from sympy import Expr, S
 
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, outside, suggestion
 from pdsl.language.statement import NEARNESS, Statement
+from pdsl.language.symbols import symbol
 
 
 def checked_coordinates(statement: Statement, given: Mapping[str, ArrayLike]) -> dict[str, Floats]:
     """The given coordinates as arrays of floats, once they are known to lie in the domain's box.
 
-    A value that is outside by no more than rounding is moved onto the face.
+    A value that is outside by no more than rounding is moved onto the face. Any value may lie beyond a bound that
+    moves or is infinite.
     """
     return {name: _within_interval(statement, name, values) for name, values in given.items()}
 
@@ -62,11 +64,24 @@ def _within_interval(statement: Statement, name: str, given: ArrayLike) -> Float
         real = False
     if not real or np.isnan(values).any():
         raise ProblemError(f"{name} must be a real number or an array of real numbers.")
-    lower, upper = statement.domain[name]
+    lower, upper = (
+        end if is_closed else sign * np.inf
+        for end, is_closed, sign in zip(statement.domain[name], _closed_ends(statement, name), (-1, 1))
+    )
     nearest = np.asarray(np.clip(values, lower, upper))
-    if (beyond := np.abs(values - nearest) > NEARNESS * (upper - lower)).any():
+    slack = NEARNESS * np.nan_to_num(statement.length(name), posinf=0.0)
+    if (beyond := (values < lower - slack) | (values > upper + slack)).any():
         raise ProblemError(outside(name, values[beyond].flat[0], lower, upper))
     return nearest
+
+
+def _closed_ends(statement: Statement, name: str) -> list[bool]:
+    """For each end of a coordinate, whether it is finite and stays where it is."""
+    moves = [
+        bool(bound.free_symbols - set(map(symbol, statement.parameters)))
+        for bound in statement.moving.get(name, (S.Zero, S.Zero))
+    ]
+    return [not (is_cut or is_moving) for is_cut, is_moving in zip(statement.infinite.get(name, (False, False)), moves)]
 
 
 def _advice(statement: Statement, name: str) -> str:

@@ -5,7 +5,8 @@ crowd at fronts.
 """
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,13 +14,13 @@ from numpy.typing import ArrayLike
 from sympy import Expr
 
 from pdsl.compiler.evaluation import defined, evaluate
-from pdsl.compiler.integrals import has_holes, nesting
+from pdsl.compiler.integrals import has_holes, moving_levels, nesting
 from pdsl.compiler.on_meshes.corrections import BY_EQUATIONS
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import ANGLES
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.mesh.mesh import CurvedMesh
 from pdsl.results.points import checked_coordinates
@@ -69,8 +70,11 @@ def read_values(
 
 
 def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
-    """The expression's values, and NaN in holes."""
+    """The expression's values, and NaN in holes and beyond a bound that moves."""
     values = read_values(statement, expression, fields, points)
+    for level in moving_levels(statement, expression):
+        slack = NEARNESS * max(map(statement.length, statement.moving))
+        values = np.where(evaluate(statement, level, fields, points) >= -slack, values, np.nan)
     return np.where(defined(statement, expression, points), values, np.nan) if has_holes(statement) else values
 
 
@@ -124,15 +128,14 @@ def chosen_axes(statement: Statement, fields: Fields, given: Mapping[str, ArrayL
     return {name: axes[name] for name in statement.domain}
 
 
-def sample_fields(
-    statement: Statement, fields: Fields, axes: Mapping[str, Floats], attributes: Mapping[str, str | float]
-) -> Samples:
-    """Each field on the grid of its own coordinates, with NaN in holes."""
-    variables = {}
-    for name, coordinates in statement.fields.items():
-        mesh = open_mesh({coordinate: axes[coordinate] for coordinate in coordinates})
-        variables[name] = coordinates, masked_values(statement, JetVariable(name).symbol, fields, mesh)
-    return Samples(axes, variables, attributes, statement.units)
+def sampled_errors(statement: Statement, fields: Fields, scales: Mapping[str, float]) -> Iterator[float]:
+    """The RMS error over its scale of each field that has an `exact`, from the middles of a grid's cells."""
+    for name, exact in statement.exact.items():
+        edges = axes_for(statement, fields, statement.fields[name])
+        middles = open_mesh({own: (axis[1:] + axis[:-1]) / 2 for own, axis in edges.items()})
+        errors = masked_values(statement, JetVariable(name).symbol - exact, fields, middles)
+        weights = math.prod(np.ix_(*map(np.diff, edges.values()))) * np.isfinite(errors)
+        yield float(np.sqrt(np.nansum(weights * errors**2) / np.sum(weights))) / scales[name]
 
 
 def polar_angle(statement: Statement) -> str | None:

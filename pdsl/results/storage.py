@@ -10,8 +10,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from pdsl.compiler.mapped_field import in_user_coordinates, with_swept_domain
 from pdsl.fields.base import Field, Record, restore
 from pdsl.language.build import build_statement
+from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.errors import ProblemError
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.data import SolutionData
@@ -80,7 +82,15 @@ def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, SolutionData | 
             return {name: field(f"{role}/{name}") for name in statement.fields}
 
         companion = restored("companion") if metadata["has_companion"] else None
-        return source, work, SolutionData(statement, restored("fields"), companion, report, fit, work)
+        fields = restored("fields")
+        if report.open_ends:  # the records are those of the fields on the box that was solved on
+            mapping = CoordinateMap(statement, report.open_ends["stretches"], report.open_ends["gap"])
+            statement = with_swept_domain(mapping, fields)
+            fields, companion = (
+                in_user_coordinates(mapping, fields),
+                companion and in_user_coordinates(mapping, companion),
+            )
+        return source, work, SolutionData(statement, fields, companion, report, fit, work)
 
 
 def _records(work: Work, fields: dict[str, Field]) -> tuple[Any, dict[str, Record]]:

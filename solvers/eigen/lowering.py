@@ -17,6 +17,7 @@ from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
 from pdsl.kernel.evaluator import Kernel
+from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.eigenvalues import powers
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, partial, symbol
@@ -29,14 +30,14 @@ _GENERIC = 0.7391  # a factor at which nothing special happens, so that no analy
 
 @dataclass(frozen=True)
 class Eigenproblem:
-    """`real` is the statement to discretise, and `stated` is the user's.
+    """`real` is the statement to discretise, and `mapping` takes the user's to the box that it is solved on.
 
     If only even powers of the eigenvalue occur, the problem is solved for its square, and `step` is 2. That square, or
     else the eigenvalue itself, is called the root below. `degree` is the highest power of the root, and `scale` is the
     size that the coefficients lead one to expect of the lowest roots.
     """
 
-    stated: Statement
+    mapping: CoordinateMap
     real: Statement
     name: str
     step: int
@@ -45,7 +46,7 @@ class Eigenproblem:
 
     @property
     def is_complex(self) -> bool:
-        return bool(self.stated.complex_fields)
+        return bool(self.mapping.stated.complex_fields)
 
     @property
     def varying(self) -> tuple[str, ...]:
@@ -57,8 +58,9 @@ class Eigenproblem:
         return np.sqrt(roots + 0j) if self.step == 2 else roots + 0j
 
 
-def eigenproblem_of(statement: Statement) -> Eigenproblem:
-    """The statement, which must have an eigenvalue, made ready for a method."""
+def eigenproblem_of(mapping: CoordinateMap) -> Eigenproblem:
+    """The problem on the map's box, which must have an eigenvalue, made ready for a method."""
+    statement = mapping.boxed
     name = statement.eigenvalue
     assert name
     found = powers(statement)
@@ -66,7 +68,7 @@ def eigenproblem_of(statement: Statement) -> Eigenproblem:
     real = replace(_real_parts(statement), eigenvalue=None, guess=Frozen(), exact=Frozen())
     size = _natural_size(real, name, found[-1])
     real = replace(real, parameters=Frozen({**real.parameters, name: _GENERIC * size}))
-    return Eigenproblem(statement, real, name, step, found[-1] // step, size**step)
+    return Eigenproblem(mapping, real, name, step, found[-1] // step, size**step)
 
 
 def _real_parts(statement: Statement) -> Statement:

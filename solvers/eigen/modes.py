@@ -23,15 +23,14 @@ from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.report import Report
 from pdsl.results.solution import Solution
 from pdsl.solvers.advice import looser_tol
-from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.base import OutOfTime, Progress, Stalled, Task
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.discretisation.estimator import SLOW_RATIO, SMOOTH_RATIO, ErrorEstimator, remainder_factor
 from pdsl.solvers.eigen.adaptive import AdaptiveModes, TooFewModes
 from pdsl.solvers.eigen.comparison import compared
-from pdsl.solvers.eigen.lowering import Eigenproblem, eigenproblem_of
+from pdsl.solvers.eigen.lowering import Eigenproblem
 from pdsl.solvers.eigen.solutions import mode_solution
 from pdsl.solvers.eigen.spectrum import ShiftInvert, Spectrum
-from pdsl.solvers.methods import METHODS, _named
 from pdsl.solvers.settings import options_of
 
 _MOST_MODES = 2000  # the basis of the iteration has twice as many vectors, and is orthogonalised densely
@@ -42,24 +41,26 @@ _PATIENCE = 3  # passes in which the change does not halve, after which refineme
 _ROUNDING_LEVEL = 1e-7  # changes that stall below it are taken for rounding errors
 
 
-@one_blas_thread()
-def find_modes(
-    statement: Statement,
-    count: Any,
-    near: Any,
-    method: str | Solver,
-    task: Task,
-    progress: Callable[[Progress], None] | None = None,
-) -> list[Solution]:
-    """The `count` modes whose eigenvalues are nearest to `near`, each checked to the task's tol, or an error."""
+def check_request(statement: Statement, count: Any, near: Any) -> None:
+    """Raises ProblemError unless the problem has modes, and the user's settings for them make sense."""
     if statement.eigenvalue is None:
         raise ProblemError("this problem has no modes, since it names no 'eigenvalue'. Use solve.")
     if not isinstance(count, Integral) or not 1 <= int(count) <= _MOST_MODES:
         raise ProblemError(f"the number of modes must be a whole number from 1 to {_MOST_MODES}, not {count!r}.")
     if not isinstance(near, Complex) or not np.isfinite(complex(near)):
         raise ProblemError(f"near must be a real or complex number, not {near!r}.")
-    problem = eigenproblem_of(statement)
-    solver = solver_for(problem.real, method)
+
+
+@one_blas_thread()
+def checked_modes(
+    problem: Eigenproblem,
+    count: int,
+    near: complex,
+    solver: ClassicalSolver,
+    task: Task,
+    progress: Callable[[Progress], None] | None,
+) -> list[Solution]:
+    """The `count` modes whose eigenvalues are nearest to `near`, each checked to the task's tol, or an error."""
     run = _ModeRun(problem, solver, ShiftInvert(problem, int(count), complex(near)), task, progress)
     try:
         with np.errstate(all="ignore"), watched_by(task.check_deadline):
@@ -78,27 +79,6 @@ def find_modes(
         raise run.failure(f"{reason} Allow a larger max_seconds.") from None
     except MemoryError:
         raise run.failure("It ran out of memory. Free some.") from None
-
-
-def solver_for(real: Statement, method: str | Solver) -> ClassicalSolver:
-    """The method that is to discretise an eigenproblem's `real` statement, or an error that names those which can."""
-    classical = [solver for own in METHODS.values() if isinstance(solver := own(), ClassicalSolver)]
-    if method == "auto":
-        tried: list[Solver] = sorted(classical, key=lambda solver: -(solver.preference(real) or 0.0))
-    else:
-        tried = [method if isinstance(method, Solver) else _named(method)]
-    reasons = {}
-    for solver in tried:
-        reasons[solver.name] = solver.objection(real) if isinstance(solver, ClassicalSolver) else "it has an eigenvalue"
-        if isinstance(solver, ClassicalSolver) and reasons[solver.name] is None:
-            return solver
-    if method == "auto":
-        raise ProblemError(
-            "no method can take this problem." + "".join(f"\n    {n}: {why}" for n, why in reasons.items())
-        )
-    able = [f"'{solver.name}'" for solver in classical if solver.objection(real) is None]
-    advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
-    raise ProblemError(f"{tried[0].name} cannot take this problem: {reasons[tried[0].name]}. {advice}")
 
 
 class _ModeRun:

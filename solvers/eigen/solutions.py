@@ -29,7 +29,7 @@ def mode_solution(
 ) -> Solution:
     """`systems` are the finer mesh's equations and the coarser's. `report` lacks only this mode's own errors."""
     value = complex(problem.eigenvalues(np.array(mode.root)))
-    statement = statement_at(problem.stated, value)
+    statement = replace(problem.mapping, stated=statement_at(problem.mapping.stated, value)).boxed
     peak = _peak(systems[0], mode.unknowns)
     fields, companion = (
         _fields(problem, statement, system, unknowns / peak)
@@ -49,6 +49,11 @@ def mode_solution(
         notes += (f"{mode.repeats} modes share this {problem.name}, within tol. Any combination of them is one too.",)
     own = replace(report, errors=errors, scales=scales, notes=notes, eigenvalue_error=float(error))
     return Solution(statement, fields, companion, own)
+
+
+def eigenvalue_of(statement: Statement) -> complex:
+    """That of a mode's statement, or zero for any other."""
+    return complex(*statement.source.get("mode", [0.0]))
 
 
 def statement_at(statement: Statement, value: complex) -> Statement:

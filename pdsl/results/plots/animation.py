@@ -135,7 +135,7 @@ def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) 
 def _moving_map(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) -> Mover:
     """Returns what draws each frame's colour map, under one colour bar."""
     sheets, note = maps.colour_maps(cuts, fineness=1)
-    colours = maps.colour_scale(sheets)
+    colours = maps.colour_scale(sheets, cuts[0])
     (plot,) = maps.subplots(part, cuts[0])
     maps.colour_bar(part, [plot], colours, sheets, cuts[0].label)
 

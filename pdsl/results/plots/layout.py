@@ -128,7 +128,12 @@ def _picture(
 
 def title_of(solution: SolutionData, place: Mapping[str, float]) -> str:
     """The problem's name and the place, over the line on how far the answer can be trusted."""
-    heading = ", at ".join(filter(None, [solution.statement.name, place_text(place)]))
+    statement = solution.statement
+    mode = ""
+    if statement.eigenvalue:
+        real, imaginary = statement.source["mode"]
+        mode = f"{statement.eigenvalue} = {complex(real, imaginary) if imaginary else real:.7g}"
+    heading = ", at ".join(filter(None, [statement.name, ", ".join(filter(None, [mode, place_text(place)]))]))
     return f"{heading}\n{solution.verdict()}".strip()
 
 
@@ -162,7 +167,8 @@ def _curve_blocks(views: Sequence[View]) -> list[PanelGroup]:
         values = view.values({view.free[0]: axis})
         span = (np.fmin.reduce(values), np.fmax.reduce(values))
         for members, spans in groups:
-            if np.ptp([*spans, span], axis=1).min() >= _VISIBLE * np.ptp([*spans, span]):
+            is_alike = view.is_phase == members[0].is_phase
+            if is_alike and np.ptp([*spans, span], axis=1).min() >= _VISIBLE * np.ptp([*spans, span]):
                 members.append(view)
                 spans.append(span)
                 break

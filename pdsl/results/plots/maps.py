@@ -6,9 +6,10 @@ that are drawn.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.cm import ScalarMappable
 from matplotlib.colors import LogNorm, Normalize
@@ -54,7 +55,7 @@ def maps(part: SubFigure, views: Mapping[str, View], stacked: bool = False) -> N
     """Colour maps over the same coordinates, by title, with one colour scale."""
     first = next(iter(views.values()))
     sheets, note = colour_maps(list(views.values()))
-    colours = colour_scale(sheets, first.in_decades)
+    colours = colour_scale(sheets, first)
     plots = subplots(part, first, len(views), stacked)
     for plot, title, sheet in zip(plots, views, sheets):
         sheet.draw(plot, colours)
@@ -102,13 +103,18 @@ def tessellation_of(view: View, fineness: float = 1.0) -> Tessellation:
     return tessellate(view.statement, fields, view.fixed, int(budget * fineness), surface=True)
 
 
-def colour_scale(sheets: Sequence[ColourMap], in_decades: bool = False) -> ScalarMappable:
-    """One scale for all the maps: by decades, about zero if they go far both ways, or else from least to greatest."""
+def colour_scale(sheets: Sequence[ColourMap], view: View) -> ScalarMappable:
+    """One scale for all the maps: by decades, about zero if they go far both ways, or else from least to greatest.
+
+    `view` is one of those that they show. A phase has a scale that goes round.
+    """
+    if view.is_phase:
+        return ScalarMappable(Normalize(-np.pi, np.pi), "twilight")
     values = np.concatenate([sheet.limits.ravel() for sheet in sheets])
     known = values[np.isfinite(values)]
     low, high = (float(known.min()), float(known.max())) if known.size else (0.0, 0.0)
     size = max(-low, high)
-    if in_decades and high > 0:
+    if view.in_decades and high > 0:
         return ScalarMappable(LogNorm(np.clip(low, high / 10**_DECADES, high / 10), high), "magma")
     if high - low <= _CONSTANT * size:  # off the middle of the scale, where rounding would flicker between two shades
         return ScalarMappable(Normalize(low - (0.1 * size or 1), high + (0.13 * size or 1.3)), "viridis")
@@ -148,12 +154,16 @@ class _GridMap:
         labels, horizontal, vertical, is_space = self._plane()
         levels = (np.geomspace if isinstance(colours.norm, LogNorm) else np.linspace)(*colours.get_clim(), _SHADES)
         values = np.maximum(self.values, levels[0])  # a zero has no logarithm, and would look like a hole
-        shading = plot.contourf(
-            horizontal, vertical, values, levels, cmap=colours.cmap, norm=colours.norm, extend="both"
-        )
+        style: dict[str, Any] = {"cmap": colours.cmap, "norm": colours.norm}
+        if view.is_phase:  # contours would pass through every colour where it goes round
+            shading: Artist = plot.pcolormesh(horizontal, vertical, values, shading="gouraud", **style)
+        else:
+            shading = plot.contourf(horizontal, vertical, values, levels, extend="both", **style)
         shading.set_rasterized(True)
         for level in levels_bounding(view.statement, view.quantity.expression):
-            heights = evaluate(view.statement, level, {}, {**view.fixed, **open_mesh(self._axes)})
+            heights = evaluate(
+                view.statement, level, view.quantity.solution.fields, {**view.fixed, **open_mesh(self._axes)}
+            )
             if heights.min() < 0 < heights.max():
                 plot.contour(horizontal, vertical, heights, [0], colors="black", linewidths=1.2)
         if is_space and 1 / _MOST_ELONGATED <= np.ptp(horizontal) / np.ptp(vertical) <= _MOST_ELONGATED:

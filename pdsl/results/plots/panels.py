@@ -4,7 +4,7 @@ A `View` is a quantity with some coordinates fixed; the rest are free. A candida
 answers.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib import colormaps
@@ -13,6 +13,7 @@ from matplotlib.figure import SubFigure
 from pdsl.fields.base import Floats
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
+from pdsl.results.plots.fit import draw_band
 from pdsl.results.plots.labels import label_curves
 from pdsl.results.plots.views import View, logarithmic_times
 from pdsl.results.report import Report
@@ -24,12 +25,21 @@ def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bo
     """Several quantities of one and the same coordinate."""
     plot = part.add_subplot()
     (name,) = views[0].free
-    lines = [plot.plot(axis, view.values({name: axis}))[0] for view in views]
+    lines = [plot.plot(axis, _curve(view, {name: axis}))[0] for view in views]
+    for view, line in zip(views, lines):
+        if type(view) is View:  # an error has no band
+            draw_band(plot, view.quantity, {**view.fixed, name: axis}, name, line.get_color())
     if len(views) > 1:
         plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
     label_curves(plot, views[0].statement.with_unit(name), views[0].label if len(views) == 1 else "")
     if logarithmic:
         plot.set_xscale("log")
+
+
+def _curve(view: View, axes: Mapping[str, Floats]) -> Floats:
+    """The values to draw along one axis. A phase has a gap where it goes round, in place of a vertical line."""
+    values = view.values(axes)
+    return np.where(np.abs(np.diff(values, prepend=values[0])) > np.pi, np.nan, values) if view.is_phase else values
 
 
 def curve_axis(views: Sequence[View]) -> tuple[Floats, bool]:
@@ -47,7 +57,7 @@ def profiles(part: SubFigure, view: View) -> None:
     for station, colour in zip(stations, colormaps["plasma"](np.linspace(0, 0.85, len(stations)))):
         cut = view.at({across: station})
         axes = cut.axes()
-        plot.plot(axes[along], cut.values(axes), color=colour, label=place_text({across: station}))
+        plot.plot(axes[along], _curve(cut, axes), color=colour, label=place_text({across: station}))
     plot.legend(fontsize="small")
     label_curves(plot, view.statement.with_unit(along), view.label)
 

@@ -5,6 +5,7 @@ misrepresent, and a tessellation is triangles that follow it. The companion is t
 errors are estimated.
 """
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
@@ -13,6 +14,7 @@ import numpy as np
 import sympy
 
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import If, JetVariable, nonlocal_terms
@@ -23,6 +25,7 @@ from pdsl.results.sampling import axes_for, open_mesh
 from pdsl.results.tessellation import Tessellation, is_shape
 from pdsl.results.vectors import VectorField, displacement_of, velocity_of
 
+_ARGUMENT = re.compile(r"arg\((?:[^()]|\([^()]*\))*\)")
 _PROBES = 25  # along each coordinate of a shape
 _EARLY = 0.005  # of the time span
 _EARLIEST = 1e-14  # of the time span: no step is shorter
@@ -45,11 +48,11 @@ class View:
 
     @property
     def statement(self) -> Statement:
-        return self.quantity.solution.statement
+        return self.quantity.solution.shown
 
     @property
     def label(self) -> str:
-        return self.statement.with_unit(self.quantity.text)
+        return with_unit(self.statement, self.quantity.text)
 
     @property
     def free(self) -> tuple[str, ...]:
@@ -81,11 +84,31 @@ class View:
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
         """Its values on a grid of its free coordinates, with NaN for any that is not finite."""
-        return _finite(self.quantity(**self.fixed, **open_mesh(axes)))
+        points = {**self.fixed, **open_mesh(axes)}
+        values = _finite(self.quantity(**points))
+        return self._where_it_counts(values, self._magnitude(**points)) if self.is_phase else values
 
     def values_on(self, grid: Tessellation) -> Floats:
         """Its values at the nodes of a tessellation of its free coordinates."""
-        return _finite(grid.values([self.quantity.expression], self.fixed)[0])
+        values = _finite(grid.values([self.quantity.expression], self.fixed)[0])
+        if not self.is_phase:
+            return values
+        return self._where_it_counts(values, grid.values([self._magnitude.expression], self.fixed)[0])
+
+    @property
+    def is_phase(self) -> bool:
+        """Whether it shows the argument of a complex value, which goes round and has no meaning at zero."""
+        return type(self) is View and bool(_ARGUMENT.fullmatch(self.quantity.text))
+
+    @property
+    def _magnitude(self) -> SolvedExpression:
+        """That of the complex value whose phase it shows."""
+        return SolvedExpression.of(self.quantity.solution, self.quantity.text.replace("arg", "abs", 1))
+
+    def _where_it_counts(self, phases: Floats, magnitudes: Floats) -> Floats:
+        """The phases, with NaN where the value is so small that its phase is that of its error."""
+        least = self.quantity.solution.report.tol * np.nanmax(magnitudes, initial=0.0)
+        return np.where(magnitudes > least, phases, np.nan)
 
     def vectors_on(self, grid: Tessellation, vector: VectorField) -> Floats:
         """A row for each node, with the components along the axes of the drawing."""

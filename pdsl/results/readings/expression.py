@@ -7,6 +7,7 @@ A hole is a part of the box outside the domain.
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from numbers import Real
 from typing import Self
 
@@ -18,6 +19,7 @@ from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import has_holes, mean_over
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
+from pdsl.language.derived_units import unit_label
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
@@ -26,8 +28,10 @@ from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.data import Perturbed, SolutionData
 from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
+from pdsl.results.readings.bands import Band, confidence_band, prediction_band
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
+from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
 from pdsl.results.readings.local_error import local_error
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.propagation import perturbed_values, standard_error
@@ -67,7 +71,11 @@ class SolvedExpression:
         if unnamed:
             example = ", ".join(f"{name}=..." for name in self.coordinates)
             raise ProblemError(f"Give the coordinates by name, as in solution[{self.text!r}]({example}).")
-        return self._values(self._checked(at))
+        points = self._checked(at)
+        values = by_zones(self.solution, self.expression, points, self._values)
+        if self.solution.companion and reaches_infinity(self.solution.statement, self.expression, points):
+            return np.where(np.isinf(self._cut_error(points)[1]), np.copysign(np.inf, values), values)
+        return values
 
     def error(self, /, **at: ArrayLike) -> Floats:
         """The estimated absolute error of those values. After a fit it includes one standard error of the estimates."""
@@ -85,7 +93,16 @@ class SolvedExpression:
         """The value at one point, with its error."""
         place = checked_place(self.solution.statement, at)
         error = float(self.error(**place))
-        return Reading(float(self(**place)), error, self._ordered(place), self._note(place) if error == np.inf else "")
+        note = self._note(place) if error == np.inf else ""
+        return Reading(float(self(**place)), error, self._ordered(place), note, self._unit)
+
+    def band(self, level: float = 0.95, /, **at: ArrayLike) -> Band:
+        """After a fit, the lower and the upper end of the interval that holds the true value, at each point."""
+        return confidence_band(self, level, at)
+
+    def prediction_band(self, level: float = 0.95, /, **at: ArrayLike) -> Band:
+        """After a fit, the ends of the interval that holds a new reading of a measured quantity, noise included."""
+        return prediction_band(self, level, at)
 
     def mean(self, /, **fixed: float) -> Reading:
         """The mean over the coordinates that are not fixed, weighted by volume in the problem's coordinate system."""
@@ -95,7 +112,9 @@ class SolvedExpression:
         if has_holes(statement) and spanned & set(statement.space):
             spanned |= set(statement.space)
         free = [name for name in statement.domain if name in spanned and name not in place]
-        mean = mean_over(statement, self.expression, free)
+        if endless := [name for name in free if name in statement.infinite]:
+            raise ProblemError(f"There is no mean over an infinite interval. Fix {endless[0]}, or read an integral.")
+        mean = mean_over(statement, continued(self.solution, self.expression, place), free)
         return SolvedExpression(self.solution, self.text, mean, tuple(free)).read(**place)
 
     def max(self, /, **fixed: float) -> Reading:
@@ -127,7 +146,8 @@ class SolvedExpression:
                 lambda along: section.values(along[:, None]) - level, errors_at, roots, *section.extent[0]
             )
         places = [self._ordered({**section.fixed, free[0]: float(root)}) for root in roots]
-        return [Reading(float(root), float(error), place) for root, error, place in zip(roots, errors, places)]
+        unit = self.solution.statement.units.get(free[0], "")
+        return [Reading(float(root), float(error), at, unit=unit) for root, error, at in zip(roots, errors, places)]
 
     def crossing(self, level: float, /, **fixed: float) -> Reading:
         """The first of `crossings`. It is an error if there is none."""
@@ -144,7 +164,19 @@ class SolvedExpression:
 
     def _solver_error(self, at: Mapping[str, ArrayLike]) -> Floats:
         """The error that is left if the estimates of a fit are taken as exact."""
-        return local_error(self.solution, self.expression, self._checked(at))
+        points = self._checked(at)
+        if reaches_infinity(self.solution.statement, self.expression, points):
+            return np.asarray(np.add(*self._cut_error(points)))
+        return by_zones(self.solution, self.expression, points, partial(local_error, self.solution))
+
+    def _cut_error(self, points: Mapping[str, Floats]) -> tuple[Floats, Floats]:
+        """For a reading that reaches infinity, the solver's error where the interval is cut off, and the cut's own."""
+        own = by_zones(self.solution, self.expression, points, partial(local_error, self.solution))
+        return own, beyond_the_cut(self.solution, self.expression, points, own)
+
+    @property
+    def _unit(self) -> str:
+        return unit_label(self.solution.statement, self.text)
 
     def _stated_in(self, statement: Statement) -> Expr:
         """The expression at other values of the unknowns. One that sets a place is written into it as a number."""
@@ -153,8 +185,8 @@ class SolvedExpression:
         expression = parse_expression(statement, self.text)
         return expression if self.averaged is None else mean_over(statement, expression, list(self.averaged))
 
-    def _values(self, points: Mapping[str, ArrayLike]) -> Floats:
-        return masked_values(self.solution.statement, self.expression, self.solution.fields, points)
+    def _values(self, expression: Expr, points: Mapping[str, ArrayLike]) -> Floats:
+        return masked_values(self.solution.statement, expression, self.solution.fields, points)
 
     def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
         """The place, with its coordinates in the domain's order."""
@@ -162,10 +194,14 @@ class SolvedExpression:
 
     def _section(self, expression: Expr, fixed: Mapping[str, float]) -> Section:
         statement = self.solution.statement
-        return Section(statement, self.solution.fields, expression, checked_place(statement, fixed))
+        given = {name: np.asarray(value) for name, value in checked_place(statement, fixed).items()}
+        place = {name: float(value) for name, value in at_the_cuts(statement, given).items()}
+        return Section(statement, self.solution.fields, continued(self.solution, expression, place), place)
 
     def _note(self, place: Mapping[str, float]) -> str:
         """Why the value at this place has no finite error, if that is known."""
+        if reaches_infinity(self.solution.statement, self.expression, self._checked(place)):
+            return "It has no finite limit at infinity."
         found = singular_at(self.solution, self.expression, self._checked(place))
         if found and found[1].any():
             return found[0].statement(int(found[1].argmax()), self.text)
@@ -221,7 +257,7 @@ class SolvedExpression:
 
         value = self(**place)
         error = np.hypot(self._solver_error(place), standard_error(self.solution, value, read))
-        return Reading(float(value), float(error), place, self._note(place) if error == np.inf else "")
+        return Reading(float(value), float(error), place, self._note(place) if error == np.inf else "", self._unit)
 
     def _place_in(self, section: Section, free: Floats) -> dict[str, float]:
         """All coordinates of a place in a section."""

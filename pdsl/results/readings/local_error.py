@@ -17,7 +17,7 @@ from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.kernel.running_error import EPSILON, FIELD_ROUNDING
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.results.data import SolutionData
 from pdsl.results.readings.extrapolation import singular_errors
@@ -82,7 +82,9 @@ def smooth_error(
         if expression.has(SpaceIntegral) or (finest_field(fields) and nonlocal_terms(expression)):
             error += _PLACING * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
-            raised = jet.symbol + report.margin * _size(statement, fields, report, jet)
+            raised = jet.symbol + report.margin * _size(solution.shown, fields, report, jet)
+            if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
+                raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
         for part in _eigenvalue_parts(statement, expression):
