@@ -9,7 +9,7 @@ domain. Points and sizes are scaled to a box of unit size, and `sizes` or `featu
 that is wanted at each. An element is folded if curving it inverts it. `mass` is Open CASCADE's length, area or volume.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
@@ -28,7 +28,7 @@ from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.mending import mend, poor_cells
 from pdsl.compiler.meshing.primitives import Topology, as_array
-from pdsl.compiler.meshing.sizing import feature_sizes
+from pdsl.compiler.meshing.sizing import feature_sizes, refine_small_faces, sizes_on_bends
 from pdsl.fields.base import Floats
 from pdsl.geometry.cad import step_cells
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
@@ -62,8 +62,6 @@ _ATTEMPTS = (
     _Settings(merged=True, curvature=10.0, closeness=None, shrink=0.8),
     _Settings(merged=False, curvature=3.0, closeness=0.5, shrink=0.6),
 )
-_FEW_SAMPLES = 8  # along an edge, which tell whether it is a line or a circle
-_MANY_SAMPLES = 400  # along any other
 _VOLUME_TOLERANCE = 1e-3  # ten times the error of either
 _VOLUME_POINTS = 100_000
 _WIDESPREAD = 0.05  # of the elements: if more fold, the settings are at fault and not a few places
@@ -160,10 +158,12 @@ def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], 
     """Netgen's mesh of the layout, with the local sizes of `features`. This runs in the child process."""
     cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
+    if layout.frame.dimension == 3:
+        refine_small_faces(shape)
     parameters = meshing.MeshingParameters(
         maxh=size * settings.shrink, grading=_GRADING, curvaturesafety=settings.curvature, parallel_meshing=False
     )
-    for point, local in (*zip(*features), *_sizes_on_bends(shape, settings.curvature)):
+    for point, local in (*zip(*features), *sizes_on_bends(shape, settings.curvature)):
         parameters.RestrictH(*np.pad(point, (0, 3 - len(point))), local)
     geometry = occ.OCCGeometry(shape, dim=layout.frame.dimension)
     # In a plane, elements as small as a gap are affordable at the second attempt already.
@@ -179,30 +179,6 @@ def _cad_cells(layout: WallLayout) -> list[Topology] | None:
     shape = occ.Compound(step_cells(layout.statement.mesh.cad)).Move(occ.Vec(*-origin))
     shape = shape.Scale(occ.Pnt(0, 0, 0), 1 / layout.frame.scale[0])
     return list(dict.fromkeys(shape.solids if layout.frame.dimension == 3 else shape.faces))
-
-
-def _sizes_on_bends(shape: Topology, per_radius: float) -> Iterator[tuple[Floats, float]]:
-    """Points of edges whose curvature varies, with the size of elements there. Netgen's samples miss sharp bends.
-
-    `per_radius` is the number of elements to a radius of curvature.
-    """
-
-    def turns(edge: Topology, count: int) -> tuple[Floats, Floats]:
-        """Points along an edge, and the curvature between each and the next."""
-        first, last = edge.parameter_interval
-        places = np.linspace(first, last, count)
-        points = np.array([as_array(edge.Value(place)) for place in places])
-        tangents = np.array([as_array(edge.Tangent(place)) for place in places])
-        tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)
-        return points, np.linalg.norm(np.diff(tangents, axis=0), axis=1) / np.linalg.norm(
-            np.diff(points, axis=0), axis=1
-        )
-
-    for edge in dict.fromkeys(shape.edges):
-        if edge.mass > FINEST and np.ptp(turns(edge, _FEW_SAMPLES)[1]) > FINEST:
-            points, curvatures = turns(edge, _MANY_SAMPLES)
-            middles = (points[:-1] + points[1:]) / 2
-            yield from zip(middles, 1 / (per_radius * np.maximum(curvatures, FINEST)))
 
 
 def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
