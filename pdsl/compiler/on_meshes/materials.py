@@ -20,11 +20,13 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Indicator, Series, nonlocal_terms, symbol
+from pdsl.numerics.mesh.mapping import CellBlock
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import cell_rule
 from pdsl.numerics.mesh.reference import Indices
 
 _SAMPLED_DEGREE = 2  # of the Gauss rule whose points stand for a cell: they keep well away from its sides
+_CLEARANCE = 100  # times the mesh's distance from a surface: those points are a hundredth of a cell from its sides
 
 
 def in_space(statement: Statement, expression: Expr, positions: Floats) -> Floats:
@@ -38,6 +40,11 @@ def in_space(statement: Statement, expression: Expr, positions: Floats) -> Float
 def _space_kernel(statement: Statement, expression: Expr) -> Kernel:
     """The expression, compiled as a function of the coordinates of space."""
     return Kernel(statement, [expression], [symbol(name) for name in statement.space])
+
+
+def _least_widths(block: CellBlock) -> Floats:
+    """About how thick each cell is, along the direction in which it is thinnest."""
+    return np.asarray(1 / np.linalg.norm(block.affine_inverse[1], axis=(1, 2)))
 
 
 def switch_of(node: Expr) -> Expr:
@@ -62,14 +69,14 @@ class Materials:
         self.mesh = mesh
         self.labels = np.unique(mesh.subdomains)
         self._values: dict[Expr, dict[int, int]] = {}
+        self._at_samples: dict[Expr, Floats] = {}
         self._settled: dict[tuple[Expr, int], Expr] = {}
 
     def values(self, switch: Expr) -> dict[int, int]:
         """The switch's value in each subdomain in which it is settled."""
         if switch not in self._values:
-            positions, labels = self._samples
-            sampled = in_space(self.statement, switch, positions)
-            found = {int(label): np.unique(sampled[labels == label]) for label in self.labels}
+            labels = self._samples[1]
+            found = {int(label): np.unique(self._sampled(switch)[labels == label]) for label in self.labels}
             uniform = {label: int(own[0]) for label, own in found.items() if len(own) == 1 and np.isfinite(own[0])}
             # A switch that the mesher never saw may enclose a spot that no sample hits.
             parts_subdomains = len(uniform) == len(found) and len(set(uniform.values())) > 1
@@ -100,10 +107,9 @@ class Materials:
         switches = list(dict.fromkeys(self._switches(expression)))
         if len(switches) < 2 or not set(switches) <= set(self._followed):
             return None
-        positions, labels = self._samples
-        sampled = [in_space(self.statement, switch, positions[labels == label]) for switch in switches]
-        patterns = np.unique(sampled, axis=1).T
-        if not np.isfinite(patterns).all():
+        columns = [self._followed.index(switch) for switch in switches]
+        patterns = {tuple(pattern[column] for column in columns) for pattern in self._patterns[label]}
+        if not np.isfinite(list(patterns)).all():
             return None
         outcomes = {self._decided(expression, dict(zip(switches, map(int, pattern)))) for pattern in patterns}
         return outcomes.pop() if len(outcomes) == 1 else None
@@ -142,7 +148,7 @@ class Materials:
         """As (subdomains, points): whether the statement's switches at a point are as in that subdomain."""
         here = np.array([in_space(self.statement, switch, positions) for switch in self._followed])
         patterns, pattern_of = np.unique(here, axis=1, return_inverse=True)
-        fits = np.array([[tuple(pattern) in seen for pattern in patterns.T] for seen in self._patterns])
+        fits = np.array([[tuple(pattern) in seen for pattern in patterns.T] for seen in self._patterns.values()])
         # A combination that no sample has shown is placed by the switches that are settled.
         unseen = ~fits.any(axis=0)
         fits[:, unseen] = True
@@ -152,16 +158,33 @@ class Materials:
         return fits[:, pattern_of.ravel()]
 
     @cached_property
-    def _patterns(self) -> list[set[tuple[float, ...]]]:
+    def _patterns(self) -> dict[int, set[tuple[float, ...]]]:
         """For each subdomain, the combinations of the followed switches' values that occur in it."""
-        positions, labels = self._samples
-        sampled = np.array([in_space(self.statement, switch, positions) for switch in self._followed])
-        return [set(map(tuple, np.unique(sampled[:, labels == label], axis=1).T)) for label in self.labels]
+        labels = self._samples[1]
+        sampled = np.array([self._sampled(switch) for switch in self._followed])
+        return {own: set(map(tuple, np.unique(sampled[:, labels == own], axis=1).T)) for own in self.labels.tolist()}
+
+    def _sampled(self, switch: Expr) -> Floats:
+        """The switch's value at each of the samples."""
+        if switch not in self._at_samples:
+            self._at_samples[switch] = in_space(self.statement, switch, self._samples[0])
+        return self._at_samples[switch]
 
     @cached_property
     def _samples(self) -> tuple[Floats, Indices]:
-        """Points within every cell, and their subdomains."""
-        points = cell_rule(self.mesh, _SAMPLED_DEGREE).points
+        """Points within the cells, and their subdomains.
+
+        Graded cells on a curved surface may be thinner than the mesh's distance from it, and so lie on its wrong side.
+        They are left out, unless the whole subdomain is so thin.
+        """
+        mesh = self.mesh
+        widths = np.concatenate([_least_widths(block) for block in mesh.blocks])
+        widest = np.zeros(self.labels.max() + 1)
+        np.maximum.at(widest, mesh.subdomains, widths)
+        stray = (mesh.shape_errors * mesh.sizes).max()
+        is_thin = widths < np.minimum(_CLEARANCE * stray, widest[mesh.subdomains] / 2)
+        is_curved = np.concatenate([np.full(len(block), block.order > 1) for block in mesh.blocks])
+        points = cell_rule(mesh, _SAMPLED_DEGREE, np.flatnonzero(~(is_thin & is_curved))).points
         return points.positions, self.mesh.subdomains[points.cells]
 
     @cached_property
