@@ -14,7 +14,8 @@ from pdsl.results.measure import differences
 from pdsl.solvers import Pinn
 from pdsl.solvers.base import Task
 from pdsl.solvers.neural.formulation import with_penalties
-from pdsl.solvers.neural.training import DenseTraining, Objective
+from pdsl.solvers.neural.objective import Objective
+from pdsl.solvers.neural.training import DenseTraining
 from tutorials.common import best_attempt
 
 UNAIDED = {

@@ -1,15 +1,22 @@
 """The device paths, on a pretend device that keeps CUDA's rules, and on CUDA where there is a GPU.
 
-The pretend device cannot be taken out of torch again, so each test that needs it runs in a process of its own.
+The pretend device cannot be taken out of torch again, so the tests that need it run in a process of their own.
 """
 
+import multiprocessing
+from concurrent.futures import ProcessPoolExecutor
+from tempfile import TemporaryDirectory
+
+import numpy as np
 import pytest
 import torch
 
 import pdsl
 from pdsl.numerics.cuda_graphs import graphed
 from pdsl.numerics.devices import own_device, torch_settings
+from pdsl.solvers import Ednn, Pinn
 from pdsl.solvers.computing import computing_on
+from tests import pretend_device
 
 
 def graphs_follow_their_inputs(device):
@@ -31,7 +38,77 @@ def graphs_follow_their_inputs(device):
     assert len(calls) == 2  # to warm up, and to capture
 
 
-CHECKS = [graphs_follow_their_inputs]
+ROD = {"domain": {"x": [0, 1], "t": [0, 0.2]}, "fields": "u", "equations": "u_t = u_xx - u^3"}
+ROD["conditions"] = ["u(x, 0) = sin(pi*x)", "u = 0 on boundary"]
+
+
+def networks_agree_with_the_cpu_and_repeat(device):
+    problem = pdsl.Problem(**ROD)
+    expected = problem.solve("fd", device=device)
+    assert expected.report.device == "cpu"
+    for method in (Pinn(layers=(6,)), Pinn(), Ednn()):
+        first, second = (problem.solve(method, tol=3e-2, device=device) for _ in range(2))
+        assert first.report.device == device
+        assert first["u"](x=0.3, t=0.1) == second["u"](x=0.3, t=0.1)
+        assert first["u"](x=0.3, t=0.1) == pytest.approx(expected["u"](x=0.3, t=0.1), abs=0.03)
+
+
+def a_default_device_changes_nothing(device):
+    problem = pdsl.Problem(**ROD)
+    torch.set_default_device(device)
+    try:
+        for method in (Pinn(layers=(6,)), "ednn"):
+            with TemporaryDirectory() as folder:
+                problem.solve(method, tol=3e-2).save(f"{folder}/u.nc")
+                assert pdsl.load(f"{folder}/u.nc")["u"](x=0.5, t=0) == pytest.approx(1, abs=0.05)
+    finally:
+        torch.set_default_device(None)
+
+
+def runs_agree_with_the_cpu(device):
+    unknowns = {"k": {"range": [1, 2]}}
+    problem = pdsl.Problem(
+        domain={"t": [0, 3]},
+        fields="u",
+        unknowns=unknowns,
+        equations="u'' = -k*u",
+        conditions=["u(0) = 1", "u'(0) = 0"],
+    )
+    runs = problem.simulate(runs=80, dt=0.1, device=device, tol=1e-6)
+    assert abs(runs.u - np.cos(np.sqrt(runs.k) * runs.t)).max() < 1e-5
+
+
+CHECKS = [
+    graphs_follow_their_inputs,
+    networks_agree_with_the_cpu_and_repeat,
+    a_default_device_changes_nothing,
+    runs_agree_with_the_cpu,
+]
+
+
+def on_the_pretend_device(check):
+    torch.set_num_threads(1)
+    check(pretend_device.install())
+
+
+def a_dense_step_launches_little(device):
+    problem = pdsl.Problem.load("poisson")
+    with pretend_device.counted() as tally, pytest.raises(pdsl.ConvergenceError):
+        problem.solve(Pinn(layers=(6, 6), steps=20), tol=1e-7, device=device)
+    assert tally.launches["graph"] > 60
+    assert tally.launches.total() < 20 * 450
+
+
+@pytest.fixture(scope="module")
+def other_process():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("check", [*CHECKS, a_dense_step_launches_little])
+def test_on_a_pretend_device(check, other_process):
+    other_process.submit(on_the_pretend_device, check).result()
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -24,7 +24,7 @@ from pdsl.fields.perceptron import Inputs, Perceptron
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.solvers import Pinn
 from pdsl.solvers.neural.model import Model
-from pdsl.solvers.neural.training import Objective
+from pdsl.solvers.neural.objective import Objective
 from tutorials.common import best_attempt, options, print_table
 
 PLACES = np.array([0, 0.1, 0.25, 0.6, 1])  # where the paper takes its errors

@@ -68,25 +68,36 @@ def _slope(function: Callable[[Tensor], Tensor], axis: int, points: Tensor) -> T
 
 @dataclass(frozen=True, eq=False)
 class ModuleNetwork(Network):
-    """`size` times a module of the scaled `inputs`. The module's own trainable parameters give way to `weights`."""
+    """`size` times a module of the scaled `inputs`. The module's own trainable parameters give way to `weights`.
+
+    A module may have a column for each field. Then this network is the one that is numbered `output`.
+    """
 
     kind: ClassVar[str] = "module"
     inputs: Inputs
     module: torch.nn.Module
     size: float
     weights: Tensor
+    output: int | None = None
 
     @classmethod
-    def around(cls, inputs: Inputs, module: torch.nn.Module, size: float) -> Self:
-        """Wraps a module with its present parameters as the weights, once its shapes have been tried."""
+    def around(cls, inputs: Inputs, module: torch.nn.Module, size: float, field: int = 0, fields: int = 1) -> Self:
+        """Wraps a module with its present parameters as the weights, once its shapes have been tried.
+
+        The network is for the field of that number among so many `fields`.
+        """
         trainable = [parameter.detach().ravel() for parameter in module.parameters() if parameter.requires_grad]
         if not trainable:
             raise ProblemError("The network has no parameters to train.")
         shapes = f"The network must map a tensor of shape (n, {inputs.width}) to one of shape (n, 1)"
+        if fields > 1:
+            shapes += f", or (n, {fields}) for all fields at once"
         try:
             output = module(trainable[0].new_zeros(_TRIAL_ROWS, inputs.width))
         except RuntimeError as error:
             raise ProblemError(f"{shapes}, but it failed: {error}") from error
+        if fields > 1 and output.shape == (_TRIAL_ROWS, fields):
+            return cls(inputs, module, size, torch.cat(trainable), field)
         if output.numel() != _TRIAL_ROWS:
             raise ProblemError(f"{shapes}, not {tuple(output.shape)} for n = {_TRIAL_ROWS}.")
         return cls(inputs, module, size, torch.cat(trainable))
@@ -121,6 +132,8 @@ class ModuleNetwork(Network):
         lower, upper = np.transpose(self.inputs.bounds)
         points = self.weights.new_tensor(np.random.default_rng(0).uniform(lower, upper, (_PROBES, len(lower))))
         settings = self.inputs.saved() | {"size": self.size, "layout": _layout(self.module)}
+        if self.output is not None:
+            settings["output"] = self.output
         return settings, [self.weights, points, self._values(self.weights, points), *(a.double() for a in fixed)]
 
     @classmethod
@@ -141,7 +154,7 @@ class ModuleNetwork(Network):
             raise ProblemError(f"The saved network has the tensors {settings['layout']}, not {_layout(module)}.")
         for tensor, saved in zip(_fixed(module), fixed):
             tensor.copy_(saved)
-        restored = cls(inputs, module, settings["size"], weights)
+        restored = cls(inputs, module, settings["size"], weights, settings.get("output"))
         now = restored._values(weights, points)
         # The absolute tolerance is for values that are below a hundredth of the field's size.
         if not torch.allclose(now, values, rtol=_SAME_VALUE, atol=_SAME_VALUE / 100 * restored.size):
@@ -154,7 +167,8 @@ class ModuleNetwork(Network):
         parts = weights.split([parameter.numel() for parameter in own.values()])
         parameters = {name: part.view(parameter.shape) for (name, parameter), part in zip(own.items(), parts)}
         inputs = self.inputs.jet(points, [(0,) * points.shape[1]])[0]
-        return self.size * torch.func.functional_call(self.module, parameters, (inputs,))
+        values = torch.func.functional_call(self.module, parameters, (inputs,))
+        return self.size * (values if self.output is None else values[:, self.output])
 
 
 def _fixed(module: torch.nn.Module) -> list[Tensor]:

@@ -8,9 +8,9 @@ axes, so the empty one is the whole domain. A unit is one basis function, or neu
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from itertools import product
 from math import comb, isfinite, prod
@@ -25,6 +25,8 @@ from pdsl.fields.formula import Formula, Order, raised
 from pdsl.language.statement import NEARNESS
 
 Cell = tuple[tuple[int, float, float], ...]  # axis, lower and upper end; the upper end lies outside
+# A network at fixed points. It maps weights to its jet, and to a map from coefficients to their `Network.jacobian`.
+Sampled = Callable[[Tensor], tuple[Tensor, Callable[[Tensor], Tensor]]]
 
 _NETWORKS = {
     "gaussians": ("pdsl.fields.gaussians", "Gaussians"),
@@ -56,6 +58,15 @@ class Network(ABC):
     @abstractmethod
     def with_weights(self, weights: Tensor) -> Self:
         """The same architecture with other weights."""
+
+    def sampled(self, points: Tensor, orders: Sequence[Order]) -> Sampled:
+        """This architecture at points that many steps of training will share."""
+
+        def evaluate(weights: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            network = self.with_weights(weights)
+            return network.jet(points, orders), partial(network.jacobian, points, orders)
+
+        return evaluate
 
     def moved(self, device: str) -> Self:
         """The same network with its arrays on that torch device."""
@@ -153,13 +164,7 @@ class Term:
         if self.factor is None:
             values = self.network.jet(points, orders)
         else:
-            below = closure(tuple(orders))
-            known = dict(zip(below, self.factor.jet(points, below)))
-            own = dict(zip(below, self.network.jet(points, below)))
-            values = points.new_zeros(len(orders), len(points))
-            for row, order in enumerate(orders):
-                for count, first, second in leibniz(order):
-                    values[row] += count * known[first] * own[second]
+            values = (self._product_rule(points, orders) * self.network.jet(points, closure(tuple(orders)))).sum(1)
         return values * self.covers(points) if self.cell or self.subdomain else values
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
@@ -168,14 +173,32 @@ class Term:
             coefficients = coefficients * self.covers(points)
         if self.factor is None:
             return self.network.jacobian(points, orders, coefficients)
-        # The product rule turns the coefficients of the term's derivatives into those of the network's.
+        shifted = (self._product_rule(points, orders) * coefficients[:, None]).sum(0)
+        return self.network.jacobian(points, closure(tuple(orders)), shifted)
+
+    def sampled(self, points: Tensor, orders: Sequence[Order]) -> Sampled:
+        """The term as `Network.sampled` gives a network, at points that it `covers`."""
+        if self.factor is None:
+            return self.network.sampled(points, orders)
+        rule = self._product_rule(points, orders)
+        network = self.network.sampled(points, closure(tuple(orders)))
+
+        def evaluate(weights: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            jet, jacobian = network(weights)
+            return (rule * jet).sum(1), lambda coefficients: jacobian((rule * coefficients[:, None]).sum(0))
+
+        return evaluate
+
+    def _product_rule(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
+        """What each derivative of the network adds to each of the term's, as (orders, their closure, points)."""
+        assert self.factor
         below = closure(tuple(orders))
         known = dict(zip(below, self.factor.jet(points, below)))
-        shifted = points.new_zeros(len(below), len(points))
-        for order, coefficient in zip(orders, coefficients):
+        rule = points.new_zeros(len(orders), len(below), len(points))
+        for row, order in enumerate(orders):
             for count, first, second in leibniz(order):
-                shifted[below.index(second)] += count * coefficient * known[first]
-        return self.network.jacobian(points, below, shifted)
+                torch.mul(known[first], count, out=rule[row, below.index(second)])
+        return rule
 
     def with_weights(self, weights: Tensor) -> Self:
         return replace(self, network=self.network.with_weights(weights))
@@ -192,8 +215,10 @@ class NetworkField(Field):
 
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
         """The field's derivatives as torch tensors, one to a row, which residuals are computed from."""
-        levels = points.new_tensor([0.0 if any(order) else self.offset for order in orders])
-        return sum((term.jet(points, orders) for term in self.terms), levels[:, None].expand(-1, points.shape[0]))
+        levels = points.new_zeros(len(orders), 1)
+        if (value := (0,) * points.shape[1]) in orders:  # filled in place, since a device would wait for an upload
+            levels[orders.index(value)].fill_(self.offset)
+        return sum((term.jet(points, orders) for term in self.terms), levels.expand(-1, points.shape[0]))
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         """A derivative at scattered points, given as one flat array for each coordinate."""

@@ -5,18 +5,19 @@ chapter 13. A channel is one derivative of a layer's signal.
 
 An `Order` names a derivative by its count of differentiations in each coordinate, and `closure` adds all lower
 derivatives to a list of them, with the value first. `points` are (points, coordinates). A jet is an array of
-derivatives, as (orders, points), and a layer's signal is (channels, points, units).
+derivatives, as (orders, points), and a layer's signal is (channels, units, points). The sensitivities that
+give a Jacobian travel backward by the transpose of the same rules, without autograd.
 
 `raised` adds differentiations along an axis to an `Order`, or removes them.
 """
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import pairwise
 from math import pi
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -24,10 +25,11 @@ from numpy.polynomial import Polynomial
 from torch import Tensor
 
 from pdsl.fields.formula import Order, raised
-from pdsl.fields.network import Network, closure
+from pdsl.fields.network import Network, Sampled, closure, leibniz
 
 # The slope of these activations is a polynomial in their value, and so is every higher derivative.
 _SLOPES = {"tanh": Polynomial([1, 0, -1]), "sigmoid": Polynomial([0, 1, -1])}
+_MILDER = 0.5  # times the inner matrices, and the biases' inverse: a third fewer steps on Poisson's equation
 _BIAS_DEVIATION = 0.3  # of the first biases, which spreads the units' transitions over the scaled inputs
 
 
@@ -70,6 +72,15 @@ class Inputs:
         return columns
 
 
+class _Layer(NamedTuple):
+    """What the backward pass needs of a layer. Its `incoming` signal is the activation of the `sums` before it."""
+
+    matrix: Tensor
+    incoming: Tensor
+    sums: Tensor
+    slopes: list[Tensor]  # the activation's value and derivatives at those sums; the first layer has none
+
+
 @dataclass(frozen=True, eq=False)
 class Perceptron(Network):
     """`size` times a stack of dense layers. `weights` holds each layer's matrix, row by row, and then its bias.
@@ -104,33 +115,56 @@ class Perceptron(Network):
     def widened(self, hidden: Sequence[int], random: np.random.Generator) -> Self:
         """The same function with `hidden` units in each layer. New units are random, and have no effect on old ones."""
         wider = self.drawn(self.inputs, hidden, self.activation, self.size, random, str(self.weights.device))
-        for (matrix, bias), (old_matrix, old_bias) in zip(wider._layers(), self._layers()):
+        for (matrix, bias), (old_matrix, old_bias) in zip(wider._layers(wider.weights), self._layers(self.weights)):
             rows, columns = old_matrix.shape
             matrix[:rows] = 0
             matrix[:rows, :columns] = old_matrix
             bias[:rows] = old_bias
         return wider
 
+    def silenced(self) -> Self:
+        """The network with zeros in its output layer. It is zero everywhere, and its hidden units are as they were."""
+        weights = self.weights.clone()
+        weights[-1 - self.hidden[-1] :] = 0
+        return self.with_weights(weights)
+
+    def mild(self) -> Self:
+        """The silenced network with gentler units, from which Levenberg-Marquardt reaches a smooth function sooner."""
+        mild = self.silenced()
+        for depth, (matrix, bias) in enumerate(mild._layers(mild.weights)):
+            matrix *= _MILDER if depth else 1
+            bias /= _MILDER
+        return mild
+
+    def on(self, inputs: Inputs) -> Self:
+        """The same function with its coordinates scaled to other intervals. A periodic one must keep its own."""
+        moved = replace(self, inputs=inputs, weights=self.weights.clone())
+        matrix, bias = moved._layers(moved.weights)[0]
+        column = 0
+        for (lower, upper), (first, last), periodic in zip(self.inputs.bounds, inputs.bounds, inputs.periodic):
+            if not periodic:
+                bias += matrix[:, column] * ((first + last - lower - upper) / (upper - lower))
+                matrix[:, column] *= (last - first) / (upper - lower)
+            column += 1 + periodic
+        return moved
+
     def jet(self, points: Tensor, orders: Sequence[Order]) -> Tensor:
         """The network's derivatives of these orders at the points, as (orders, points)."""
-        return self._forward(points, orders)
+        return self.sampled(points, orders)(self.weights)[0]
 
     def jets(self, points: Tensor, orders: Sequence[Order], weights: Tensor) -> Tensor:
         """A jet for each row of `weights`."""
-        return torch.stack([self.with_weights(row).jet(points, orders) for row in weights])
+        evaluate = self.sampled(points, orders)
+        return torch.stack([evaluate(row)[0] for row in weights])
 
     def jacobian(self, points: Tensor, orders: Sequence[Order], coefficients: Tensor) -> Tensor:
         """The derivative by the weights of `(coefficients * jet).sum(0)`, as (points, weights)."""
-        # Each row depends on its own point alone, so one backward pass gives every row's sensitivity to each layer.
-        tape: list[tuple[Tensor, Tensor]] = []
-        with torch.enable_grad():
-            values = self._forward(points, orders, tape)
-            sensitivities = torch.autograd.grad(values, [sums for _, sums in tape], coefficients)
-        columns = []
-        for (incoming, _), sensitivity in zip(tape, sensitivities):
-            by_matrix = torch.bmm(sensitivity.permute(1, 2, 0), incoming.detach().permute(1, 0, 2))
-            columns += [by_matrix.flatten(1), sensitivity[0]]
-        return torch.cat(columns, 1)
+        return self.sampled(points, orders)(self.weights)[1](coefficients)
+
+    def sampled(self, points: Tensor, orders: Sequence[Order]) -> Sampled:
+        """This architecture at fixed points, whose inputs are computed once."""
+        channels = closure(tuple(orders))
+        return partial(self._forward, self.inputs.jet(points, channels).mT.contiguous(), channels, tuple(orders))
 
     def with_weights(self, weights: Tensor) -> Self:
         return replace(self, weights=weights)
@@ -146,56 +180,111 @@ class Perceptron(Network):
         inputs = Inputs.restored(settings)
         return cls(inputs, tuple(settings["hidden"]), settings["activation"], settings["size"], arrays[0])
 
-    def _layers(self) -> list[tuple[Tensor, Tensor]]:
+    def _layers(self, weights: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each layer's matrix and bias, as views of `weights`."""
         shapes = list(pairwise((self.inputs.width, *self.hidden, 1)))
-        parts = self.weights.split([count for before, after in shapes for count in (before * after, after)])
-        return [(matrix.view(len(bias), -1), bias) for matrix, bias in zip(parts[::2], parts[1::2])]
+        parts = weights.split_with_sizes([count for before, after in shapes for count in (before * after, after)])
+        return [(matrix.view(after, -1), bias) for matrix, bias, (_, after) in zip(parts[::2], parts[1::2], shapes)]
 
     def _forward(
-        self, points: Tensor, orders: Sequence[Order], tape: list[tuple[Tensor, Tensor]] | None = None
+        self, signal: Tensor, channels: tuple[Order, ...], orders: tuple[Order, ...], weights: Tensor
+    ) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+        """The jet of these `orders` from the `channels` of the inputs, and what gives its Jacobian."""
+        tape = []
+        slopes: list[Tensor] = []
+        for depth, (matrix, bias) in enumerate(self._layers(weights)):
+            sums = signal
+            if depth:
+                slopes = _derivatives(sums[0], self.activation, sum(channels[-1]))
+                signal = _composed(slopes, sums, channels)
+            tape.append(_Layer(matrix, signal, sums, slopes))
+            signal = torch.bmm(matrix.expand(len(channels), -1, -1), signal)
+            signal[0].add_(bias[:, None])
+        jet = signal[:, 0] if orders == channels else torch.stack([signal[channels.index(o), 0] for o in orders])
+        return self.size * jet, partial(self._backward, tape, channels, orders)
+
+    @torch.no_grad()
+    def _backward(
+        self, tape: list[_Layer], channels: tuple[Order, ...], orders: tuple[Order, ...], coefficients: Tensor
     ) -> Tensor:
-        """The jet at the points. Each layer's input and weighted sums are appended to `tape`, if it is given."""
-        channels = closure(tuple(orders))
-        signal = self.inputs.jet(points, channels)
-        for depth, (matrix, bias) in enumerate(self._layers()):
-            incoming = _activated(signal, channels, self.activation) if depth else signal
-            signal = incoming @ matrix.T
-            signal[0] += bias
-            if tape is not None:
-                tape.append((incoming, signal.requires_grad_()))
-        return self.size * torch.stack([signal[channels.index(order), :, 0] for order in orders])
+        """The Jacobian. Each row depends on its own point alone, so one backward pass gives all rows."""
+        count = coefficients.shape[1]
+        if orders != channels:
+            spread = coefficients.new_zeros(len(channels), count)
+            for order, coefficient in zip(orders, coefficients):
+                spread[channels.index(order)].add_(coefficient)
+            coefficients = spread
+        sensitivity = self.size * coefficients[:, None]
+        stop = len(self.weights)
+        columns = coefficients.new_empty(stop, count)
+        for layer in reversed(tape):
+            after, before = layer.matrix.shape
+            start = stop - after * (before + 1)
+            columns[stop - after : stop] = sensitivity[0]
+            by_matrix = columns[start : stop - after].view(after, before, count)
+            (left, right), *others = zip(sensitivity[:, :, None].unbind(), layer.incoming.unbind())
+            torch.mul(left, right, out=by_matrix)
+            for left, right in others:
+                by_matrix.addcmul_(left, right)
+            stop = start
+            if layer.slopes:
+                highest = _derivative(layer.sums[0], layer.slopes[0], self.activation, len(layer.slopes))
+                slope = _composed([*layer.slopes[1:], highest], layer.sums, channels)
+                by_output = torch.bmm(layer.matrix.T.expand(len(channels), -1, -1), sensitivity)
+                sensitivity = _product_transposed(slope, by_output, channels)
+        return columns.T
 
 
-def _activated(sums: Tensor, channels: tuple[Order, ...], activation: str) -> Tensor:
-    """The channels of activation(sums), from those of the sums, by Faà di Bruno's formula."""
+def _composed(outer: Sequence[Tensor], sums: Tensor, channels: tuple[Order, ...]) -> Tensor:
+    """The channels of f(sums), from those of the sums and the derivatives of f there, by Faà di Bruno's formula."""
+    if len(channels) == 1:
+        return outer[0][None]
     inner = dict(zip(channels, sums.unbind()))
-    outer = _derivatives(inner[channels[0]], activation, sum(channels[-1]))
-    results = []
-    for order in channels:
-        terms = []
-        for blocks, count in _partitions(order):
-            term = outer[len(blocks)] if count == 1 else count * outer[len(blocks)]
-            for block in blocks:
-                term = term * inner[block]
-            terms.append(term)
-        results.append(sum(terms[1:], terms[0]))
-    return torch.stack(results)
+    # For autograd the channels are apart until the end, since it copies all of a tensor to change a part in place.
+    whole = None if sums.requires_grad else outer[1] * sums
+    results = [outer[1] * inner[order] for order in channels[1:]] if whole is None else whole.unbind()[1:]
+    for order, result in zip(channels[1:], results):
+        for (*blocks, last), count in _partitions(order):
+            if blocks:
+                term = outer[1 + len(blocks)]
+                for block in blocks:
+                    term = term * inner[block]
+                result.addcmul_(term, inner[last], value=count)
+    if whole is None:
+        return torch.stack([outer[0], *results])
+    whole[0] = outer[0]
+    return whole
+
+
+def _product_transposed(factor: Tensor, sensitivity: Tensor, channels: tuple[Order, ...]) -> Tensor:
+    """The sensitivity to the channels of g, from that to those of `factor` * g, by the transpose of Leibniz's rule."""
+    result = factor[0] * sensitivity
+    known, targets = (dict(zip(channels, part.unbind())) for part in (factor, result))
+    for order, own in zip(channels, sensitivity.unbind()):
+        for count, first, second in leibniz(order):
+            if any(first):
+                targets[second].addcmul_(known[first], own, value=count)
+    return result
 
 
 def _derivatives(x: Tensor, activation: str, highest: int) -> list[Tensor]:
     """The activation's value at x and its derivatives, up to the highest."""
+    if activation == "tanh":
+        value = 2 * torch.sigmoid(2 * x) - 1  # twice as fast as tanh
+    else:
+        value = torch.sigmoid(x) if activation == "sigmoid" else torch.sin(x)
+    return [value, *(_derivative(x, value, activation, order) for order in range(1, highest + 1))]
+
+
+def _derivative(x: Tensor, value: Tensor, activation: str, order: int) -> Tensor:
+    """One derivative of the activation at x, where it has that value."""
     if activation == "sin":
-        return [torch.sin(x + n * pi / 2) for n in range(highest + 1)]
-    value = torch.sigmoid(x) if activation == "sigmoid" else 2 * torch.sigmoid(2 * x) - 1  # thrice as fast as tanh
-    results = [value]
-    for n in range(1, highest + 1):
-        *lower, top = _polynomial(activation, n)
-        result = top * value
-        for coefficient in reversed(lower[1:]):
-            result = (result + coefficient if coefficient else result) * value
-        results.append(result + lower[0] if lower[0] else result)
-    return results
+        return torch.sin(x + order * pi / 2) if order % 2 else value * (-1) ** (order // 2)
+    constant, *lower, top = _polynomial(activation, order)
+    result = top * value
+    for coefficient in reversed(lower):
+        result = (result + coefficient if coefficient else result) * value
+    return result + constant if constant else result
 
 
 @cache

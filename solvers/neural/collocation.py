@@ -14,7 +14,6 @@ network is `in_trial` if it is part of a trial function, which builds in the con
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from math import inf
 from typing import Self
 
 import numpy as np
@@ -32,10 +31,11 @@ from pdsl.compiler.residuals.singularities import crossed, singularity
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.formula import Formula
 from pdsl.fields.gaussians import Gaussians
-from pdsl.fields.network import Term
+from pdsl.fields.network import Network, Term
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, symbol
+from pdsl.numerics.arrays import slices
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.peaks import PeakSearch
@@ -48,7 +48,7 @@ _POINTS_PER_WEIGHT = 2.5
 _SPARE_POINTS = 40  # beside those, for the smallest networks
 _EDGE_POINTS_PER_WEIGHT = 0.6  # for a condition on a line, of the weights whose units reach it
 _SPARE_EDGE_POINTS = 24
-_DENSE_REACH = 0.2  # the share of a dense network's weights that is taken to act on each face
+_DENSE_REACH = 0.4  # the share of a dense network's weights that is taken to act on each face
 _SURVEY = 500  # times the square of the number of coordinates, up to three: the points that a fit must pass
 _SURVEY_SHARES = (12, 4)  # a condition gets a twelfth of a survey at most, and all of them together a quarter
 _NODE_COUNTS = (12, 32)  # the bounds on the nodes in a panel of an integral
@@ -65,9 +65,11 @@ _REACHES = (1, 1, 1.5, 2.5, 4, 7, 12, 20, 40)  # of the boxes around a feature, 
 _HOT = 0.05  # of the squared residual: a point with more gets boxes of its own
 _HOT_BOXES = 3
 _HOT_DECADES = (-2.3, -0.7)  # their reach is drawn between these powers of ten of the domain
+_FOLLOWED = 128  # rows that get boxes, where the points follow a dense network
+_FOLLOWING_REACH = (-0.7, 0.7)  # the natural logarithms between which a box's reach, in spacings of rows, is drawn
 _GATHERED = 0.2  # of the squared residual, near a corner that is then taken to be singular
 
-FirstUnits = Callable[[UnitPlacement], Gaussians]  # makes the network that a new singular term starts with
+FirstUnits = Callable[[UnitPlacement], Network]  # makes the network that a new singular term starts with
 
 
 class AdaptiveCollocation:
@@ -94,6 +96,7 @@ class AdaptiveCollocation:
         self.random = random
         self.survey = _SURVEY * min(3, len(statement.domain)) ** 2
         self.peaks = SamplingBoxes.none(statement)  # where the residual was last seen to be large
+        self.active: int | None = None  # the weights that need points, if not all of a model's do
         self._corners = corners
         self._in_trial = in_trial
         self._searches = searches
@@ -130,12 +133,12 @@ class AdaptiveCollocation:
         ]
         repeats = 1 + sum(map(len, units)) // _UNITS_PER_REPEAT
         singular = [found.boxes for found in model.singularities if found.forms] * repeats
-        narrow = self._around_features(_MOST_SURVEYED if least else _MOST_FEATURES, len(model.weights))
+        narrow = self._around_features(_MOST_SURVEYED if least else _MOST_FEATURES, self.active or len(model.weights))
         if len(self._features):
             least = max(least, self.survey // 2)
         smooth = wrapped(self.statement, SamplingBoxes.joined([*units, self.peaks]))
         boxes = SamplingBoxes.joined([smooth, *singular, *narrow])
-        weights = len(model.weights) + added
+        weights = (self.active or len(model.weights)) + added
         poles = sum(len(own) for found in model.singularities if found.corner.is_hole for own in found.forms.values())
         counts = self._counts(weights, poles, least, boxes if units else None)
         # About two nodes for each unit that an integral passes, or one where integrals may be nested.
@@ -199,18 +202,35 @@ class AdaptiveCollocation:
         `trained` is the residual on the points of the last step. Beside the few sharpest peaks, that many further
         `peaks` are drawn with the odds of the squared residual.
         """
-        for part, rows in zip(batch.parts, linear.by_relation()):
-            if float(rows.norm()) > _OVERFITTED * trained:
+        blame = linear.squares + TINY
+        for part, rows in zip(batch.parts, slices(map(len, batch.parts))):
+            if blame[rows].sum() ** 0.5 > _OVERFITTED * trained:
                 key = id(part.relation)
                 self._oversampling[key] = min(_MOST_OVERSAMPLING, _OVERSAMPLING * self._oversampling[key])
-        blame = linear.residual.square().cpu().numpy() + TINY
         blame /= blame.sum()
         sharpest = np.flatnonzero(blame > _HOT).repeat(_HOT_BOXES)
         hot = np.concatenate([sharpest, self.random.choice(len(blame), peaks, p=blame)])
         lengths = np.array([self.statement.length(name) for name in self.statement.domain])
         reach = lengths * 10 ** self.random.uniform(*_HOT_DECADES, (len(hot), 1))
-        places = batch.points.cpu().numpy()[hot]
+        places = batch.places[hot]
         self.peaks = SamplingBoxes(places - reach, places + reach)
+
+    def follow(self, batch: CollocationBatch, shares: Floats) -> None:
+        """Makes later draws about as dense as these `shares` of the batch's rows, by boxes around some of them.
+
+        Each box reaches a few times as far as its row's neighbours, so it takes a few rounds to close in on a front.
+        """
+        statement = self.statement
+        chosen = self.random.choice(len(shares), _FOLLOWED, p=shares)
+        dimensions = {id(relation): s.dimensions for relation, s in zip(statement.relations, self.residuals.samplers)}
+        powers = np.concatenate([np.full(len(part), 1 / max(1, dimensions[id(part.relation)])) for part in batch.parts])
+        places = batch.places[chosen]
+        volumes = batch.shares[chosen]
+        # A row with a larger share stands for as many points as its box gets.
+        spacing = (volumes * np.maximum(1, 1 / (_FOLLOWED * shares[chosen]))) ** powers[chosen]
+        lengths = np.array([statement.length(name) for name in statement.domain])
+        reach = lengths * spacing[:, None] * np.exp(self.random.uniform(*_FOLLOWING_REACH, places.shape))
+        self.peaks = SamplingBoxes.joined([self.peaks, SamplingBoxes(places - reach, places + reach)])
 
     def enriched(self, model: Model, batch: CollocationBatch, linear: LinearisedResidual, start: FirstUnits) -> Model:
         """The model with singular terms for each corner at which its residual has gathered.
@@ -219,8 +239,8 @@ class AdaptiveCollocation:
         with no known `opening` angle must be seen twice.
         """
         statement = self.statement
-        points = batch.points.cpu().numpy()
-        blame = linear.residual.square().cpu().numpy()
+        points = batch.places
+        blame = linear.squares
         # A trial function that holds a corner's angle carries that corner's roughness all along its two faces.
         smeared = self._in_trial and any(equation.residual.has(atan2) for equation in statement.equations)
         for corner in self._corners:
@@ -234,7 +254,7 @@ class AdaptiveCollocation:
             model = self._with_singularity(model, corner, there, start)
         return model
 
-    def with_small_holes(self, model: Model) -> Model:
+    def with_small_holes(self, model: Model, start: FirstUnits) -> Model:
         """The model with the poles in each small hole, whose reach is far beyond what its size would suggest.
 
         A hole is listed among the corners, with a `size` that is relative to the domain. Its poles are singular
@@ -245,7 +265,7 @@ class AdaptiveCollocation:
         for corner in self._corners:
             if corner.size and all(corner != old.corner for old in model.singularities):
                 beside = {name: place + corner.size * statement.length(name) for name, place in corner.place}
-                model = self._with_singularity(model, corner, middle | beside, UnitPlacement.constant)
+                model = self._with_singularity(model, corner, middle | beside, start)
         return model
 
     def _with_singularity(self, model: Model, corner: Corner, there: dict[str, float], start: FirstUnits) -> Model:
@@ -279,8 +299,7 @@ class AdaptiveCollocation:
 
 def worst_relation(batch: CollocationBatch, linear: LinearisedResidual) -> str:
     """Cites the relation with the largest residual."""
-    norms = torch.stack([rows.norm() for rows in linear.by_relation()])
-    return batch.parts[int(norms.nan_to_num(inf, inf).argmax())].relation.origin.cite()
+    return batch.parts[linear.worst].relation.origin.cite()
 
 
 def _value(statement: Statement, fields: Mapping[str, Field], there: Mapping[str, float], jet: JetVariable) -> float:

@@ -35,11 +35,12 @@ from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values, brackets, columns_of, flattened
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, with_tick_limit
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
-from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
+from pdsl.solvers.neural.enrichment import GreedyEnrichment
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.model import Model as Networks
 from pdsl.solvers.neural.unit_selection import UnitSelection
+from pdsl.solvers.neural.window_fit import Termination, UnitBudget
 
 # Relative residuals to aim at.
 _FIRST_TARGET = 1e-3  # below the noise of most readings

@@ -17,12 +17,13 @@ from pdsl.fields.network import NetworkField, Term
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.solvers.base import Stalled, Task
-from pdsl.solvers.neural.collocation import AdaptiveCollocation
-from pdsl.solvers.neural.enrichment import GreedyEnrichment, Termination, UnitBudget
+from pdsl.solvers.neural.collocation import AdaptiveCollocation, FirstUnits
+from pdsl.solvers.neural.enrichment import GreedyEnrichment
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement, is_plain
 from pdsl.solvers.neural.unit_selection import ROUGH
+from pdsl.solvers.neural.window_fit import Termination, UnitBudget
 
 Ramp = Sequence[tuple[float, Statement]]  # milder problems, each with the share of the data that it has
 
@@ -96,13 +97,19 @@ class InitialModels:
         return GreedyEnrichment(AdaptiveCollocation(residuals, self.points.random), self.task)
 
     def _with_known_singularities(self, model: Model) -> Model:
-        """The model with terms for the curves along which the equations switch, and for small holes."""
-        statement = self.formulation.statement
-        terms = list(model.terms)
-        for name, own in statement.fields.items():
-            plain = [term for owner, term in model.terms if owner == name and is_plain(term)]
-            for factor in interface_factors(statement, name):
-                for term in plain:
-                    constant = self.points.placement(name, term).constant()
-                    terms.append((name, replace(term, network=constant, factor=Formula(statement, factor, own))))
-        return self.points.with_small_holes(model.with_terms(terms))
+        return with_known_singularities(self.formulation, self.points, model, UnitPlacement.constant)
+
+
+def with_known_singularities(
+    formulation: Formulation, points: AdaptiveCollocation, model: Model, start: FirstUnits
+) -> Model:
+    """The model with terms for the curves along which the equations switch, and for small holes."""
+    statement = formulation.statement
+    terms = list(model.terms)
+    for name, own in statement.fields.items():
+        plain = [term for owner, term in model.terms if owner == name and is_plain(term)]
+        for factor in interface_factors(statement, name):
+            for term in plain:
+                network = start(points.placement(name, term))
+                terms.append((name, replace(term, network=network, factor=Formula(statement, factor, own))))
+    return points.with_small_holes(model.with_terms(terms), start)

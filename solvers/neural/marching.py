@@ -1,10 +1,12 @@
-"""Solves a statement with grown networks, in as many time windows as it needs, and refines that solution on request.
+"""Solves a statement with networks, in as many time windows as it needs, and refines that solution on request.
 
 Marching in windows follows Krishnapriyan, Gholami, Zhe, Kirby and Mahoney, Characterizing possible failure modes in
 physics-informed neural networks, NeurIPS (2021). A steady problem is one window.
 
-A window is a stretch of the marching coordinate with a model of its own: the networks of all fields, which grow by
-Gaussian units. A pass fits every window in turn to a target for the residual, which is weighted to be about a relative
+A window is a stretch of the marching coordinate with a model of its own: the networks of all fields, which here grow by
+Gaussian units; `dense` puts perceptrons in their place.
+
+A pass fits every window in turn to a target for the residual, which is weighted to be about a relative
 error. A gain is a factor by which a residual falls. A rough pass is a cheap first one that finds the windows. The
 stride is the length of the next new window, and the control is `wary` just after Newton's method has diverged. A
 setback is a Newton step that had to be shortened. A survey is a large set of fresh points, and a field's `spread` is
@@ -16,6 +18,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import pairwise
 from math import inf
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,20 +34,15 @@ from pdsl.language.statement import Statement
 from pdsl.solvers.base import OutOfTime, Stalled, Task
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.collocation import AdaptiveCollocation
-from pdsl.solvers.neural.enrichment import (
-    NEAR_ROUNDING,
-    EnrichmentResult,
-    GreedyEnrichment,
-    Termination,
-    UnitBudget,
-)
+from pdsl.solvers.neural.enrichment import GreedyEnrichment
 from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.initial_models import InitialModels, Ramp
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.placement import UnitPlacement, is_plain, units_of
 from pdsl.solvers.neural.stability import GrowingMode, instability
-from pdsl.solvers.neural.stalls import RoundingLimit, TooRough, UnresolvedPeak
+from pdsl.solvers.neural.stalls import ANOTHER_NETWORK, RoundingLimit, TooRough, UnresolvedPeak
 from pdsl.solvers.neural.unit_selection import ROUGH
+from pdsl.solvers.neural.window_fit import NEAR_ROUNDING, Termination, UnitBudget, WindowFit, WindowResult
 from pdsl.solvers.neural.windows import TimeWindow, WindowControl, WindowSchedule, base_after, spread
 
 # The lengths of windows, as shares of the whole.
@@ -76,18 +74,27 @@ class RoughPassDiverged(Exception):
     """Newton's method fails on very short windows. An unstable state may have fed a rough pass's errors."""
 
 
+class FittedWindows(NamedTuple):
+    """The windows of a march, and their networks as fields over the whole domain."""
+
+    windows: tuple[TimeWindow, ...]
+    fields: Mapping[str, NetworkField]
+
+
 class WindowMarch:
     """The networks of all windows, which each call of `refine` fits more tightly.
 
-    With a `start`, that model stays as it is, and what is grown corrects it. The problems of a `ramp` are solved first,
-    one from the other. For `impatient`, see `UnitBudget`.
+    With a `start`, those windows stay as they are, and what is grown corrects them. The problems of a `ramp` are solved
+    first, one from the other. For `impatient`, see `UnitBudget`.
     """
+
+    is_dense = False
 
     def __init__(
         self,
         formulation: Formulation,
         task: Task,
-        start: Model | None = None,
+        start: "FittedWindows | None" = None,
         impatient: bool = False,
         ramp: Ramp = (),
     ) -> None:
@@ -100,13 +107,15 @@ class WindowMarch:
         self._start = start
         self._ramp = ramp
         self._scales = formulation.scales
-        self._along = along = None if start else formulation.along
+        self._along = along = None if start and len(start.windows) == 1 else formulation.along
         self._random = np.random.default_rng([task.seed, bool(start)])
         empty = {name: NetworkField(own, self._scales[name].offset, ()) for name, own in statement.fields.items()}
         self._base = start.fields if start else empty
         self._whole = whole = TimeWindow(*statement.domain[along]) if along else TimeWindow(0.0, 1.0)
         self._edges = breaks(statement)[along] if along and len(breaks(statement)[along]) <= _MOST_EDGES else ()
         self._windows = tuple(TimeWindow(*ends) for ends in pairwise((whole.lower, *self._edges, whole.upper)))
+        if start and along:
+            self._windows = tuple(TimeWindow(window.lower, window.upper) for window in start.windows)
         networks = len(statement.fields) * pieces.cell_count(formulation.joints) * (len(formulation.materials) or 1)
         budget = UnitBudget.usual(len(statement.domain), networks)
         most = min(budget.most, _MOST_CORRECTING) if start else budget.most
@@ -114,6 +123,11 @@ class WindowMarch:
         self._rescaled = True  # whether the scales have been compared with the windows as they are
         self.obstacle: Stalled | None = None  # why the last pass fell short of its target
         self.gain = 1.0  # the least factor by which the last pass lowered a window's residual
+
+    @property
+    def formulation(self) -> Formulation:
+        """The problem, with the sizes that its fields have proved to have and the places that the audit has found."""
+        return replace(self._formulation, scales=self._scales)
 
     @property
     def residual(self) -> float:
@@ -133,7 +147,7 @@ class WindowMarch:
     def details(self) -> dict[str, float]:
         """The sizes for the report."""
         units = sum(len(window.model.weights) for window in self._windows if window.model)
-        return {"units": units, "windows": len(self._windows), "residual": self._worst}
+        return {"weights" if self.is_dense else "units": units, "windows": len(self._windows), "residual": self._worst}
 
     def fields(self) -> dict[str, NetworkField]:
         """The networks over the whole domain, with the terms of each window confined to it."""
@@ -147,6 +161,10 @@ class WindowMarch:
                     term = replace(term, cell=(*term.cell, (axis, lower, upper)))
                 terms[name].append(term)
         return {name: replace(base, terms=(*base.terms, *terms[name])) for name, base in self._base.items()}
+
+    def fitted(self) -> FittedWindows:
+        """The windows as they are, for another march to correct."""
+        return FittedWindows(self._windows, self.fields())
 
     def whole(self) -> tuple[Model, pieces.Joints, Mapping[str, Scale]]:
         """All windows as one model, with the places where they meet and the scales that they were fitted to."""
@@ -164,7 +182,7 @@ class WindowMarch:
         self._rescale()
         self.obstacle = None
         memo = memo or Memo()
-        stride = self._whole.length * (1 if self._formulation.linear else _FIRST_NONLINEAR)
+        stride = self._whole.length * (1 if self._formulation.linear or self._start else _FIRST_NONLINEAR)
         schedule = WindowSchedule((), self._windows, WindowControl(stride))
         if saved := memo.saved:
             schedule = WindowSchedule.restored(saved, self._base, self._task.device)
@@ -188,18 +206,7 @@ class WindowMarch:
         known = len(self._formulation.features)
         self._formulation = self._formulation.revisiting(defects)
         places = self._formulation.features[: len(self._formulation.features) - known]
-        windows = []
-        for window in self._windows:
-            assert window.model
-            part = self._part(window)
-            terms = []
-            for name, term in window.model.terms:
-                if is_plain(term):
-                    ladder = UnitPlacement.of(part, name, term, self._task.device).toward(places)
-                    term = replace(term, network=units_of(term).joined(ladder))
-                terms.append((name, term))
-            windows.append(replace(window, model=window.model.with_terms(terms), residual=inf))
-        self._windows = tuple(windows)
+        self._windows = tuple(replace(old, model=self._toward(old, places), residual=inf) for old in self._windows)
         self._rescaled = True
 
     def instability(self) -> GrowingMode | None:
@@ -247,21 +254,20 @@ class WindowMarch:
                 raise self.obstacle
             control = replace(control, attainable=_ATTAINABLE * fit.residual)
         if self._along:
-            crowding = len(fit.model.weights) / budget.comfortable
-            detail = enrichment.detail(fit.model, self._along)
+            crowding, detail = enrichment.difficulty(fit.model, budget, self._along)
             control = control.after_success(window.length, crowding, detail, fit.setbacks)
         fitted = replace(window, model=fit.model, residual=fit.residual, samples=self._samples(window, fit.model))
         return replace(schedule, control=control).past(fitted, inf if rounded else window.residual / fit.residual)
 
     def _fitted(
         self, schedule: WindowSchedule, target: float, budget: UnitBudget, keep: Callable[[Model], None]
-    ) -> tuple[GreedyEnrichment, EnrichmentResult]:
+    ) -> tuple[WindowFit, WindowResult]:
         """Fits the next window. If the time runs out where more would not have helped, it raises Stalled instead."""
         window = schedule.pending[0]
         collocation = self._collocation(window, schedule.done)
-        enrichment = GreedyEnrichment(collocation, self._task)
+        enrichment = self._fit(collocation, schedule)
         try:
-            model = window.model or self._first_model(collocation, schedule.done)
+            model = self._starting_model(collocation, window, schedule.done)
             model = replace(model, base=base_after(self._base, schedule.done))
             return enrichment, enrichment.fit(model, target, budget, keep)
         except OutOfTime:
@@ -271,7 +277,7 @@ class WindowMarch:
                 raise
             # Only a shorter window could still help a march, and only more units a steady problem.
             halving_fails = best.residual > schedule.control.record and schedule.control.idle_work > 0
-            if halving_fails if self._along else enrichment.forecast(budget.most) > target:
+            if halving_fails if self._along else enrichment.forecast(budget) > target:
                 raise self._stall(best, window, divisible=True) from None
             raise
 
@@ -306,12 +312,33 @@ class WindowMarch:
         fresh = not done or window.lower in self._edges
         return AdaptiveCollocation.of(self._formulation, residuals, self._random, fresh)
 
-    def _first_model(self, collocation: AdaptiveCollocation, done: tuple[TimeWindow, ...]) -> Model:
-        """The model from which a window that has none yet starts."""
-        models = InitialModels(self._formulation, collocation, base_after(self._base, done), self._task)
+    def _fit(self, points: AdaptiveCollocation, schedule: WindowSchedule) -> WindowFit:
+        """What fits the schedule's next window on these points."""
+        return GreedyEnrichment(points, self._task)
+
+    def _starting_model(self, points: AdaptiveCollocation, window: TimeWindow, done: Sequence[TimeWindow]) -> Model:
+        """The model from which the fit of a window starts, after those that are `done`."""
+        if window.model:
+            return window.model
+        models = InitialModels(self._formulation, points, base_after(self._base, done), self._task)
+        if self._start:
+            model = [old for old in self._start.windows if old.lower <= window.lower or not self._along][-1].model
+            return models.correcting(model.singularities if model else ())
         if self._along and done and (before := done[-1].model):
             return models.after(before, self._part(done[-1]), self._along)
-        return models.correcting(self._start.singularities) if self._start else models.first(self._ramp)
+        return models.first(self._ramp)
+
+    def _toward(self, window: TimeWindow, places: Floats) -> Model | None:
+        """The window's model, with ever narrower units toward these boxes."""
+        assert window.model
+        part = self._part(window)
+        terms = []
+        for name, term in window.model.terms:
+            if is_plain(term):
+                ladder = UnitPlacement.of(part, name, term, self._task.device).toward(places)
+                term = replace(term, network=units_of(term).joined(ladder))
+            terms.append((name, term))
+        return window.model.with_terms(terms)
 
     def _samples(self, window: TimeWindow, model: Model) -> dict[str, Floats]:
         """Each field at random points of a window, from which its size is taken, as (2, points).
@@ -356,7 +383,7 @@ class WindowMarch:
                 if window.model
             )
 
-    def _stall(self, fit: EnrichmentResult, window: TimeWindow, divisible: bool) -> Stalled:
+    def _stall(self, fit: WindowResult, window: TimeWindow, divisible: bool) -> Stalled:
         """The error, for the caller to raise, that says why a window's fit has fallen short.
 
         `divisible` says whether the window could still have been cut in two.
@@ -371,6 +398,8 @@ class WindowMarch:
                 f"It could not get past {self._along} = {window.lower:.6g}, where the solution seems to blow up."
             )
         said = f"Its residual stays at {fit.residual:.1e}{where}, most of it in {fit.worst}."
+        if self.is_dense:
+            return Stalled(f"{said} {ANOTHER_NETWORK}")
         if fit.residual <= _HOPELESS or not (fit.is_flat or fit.setbacks > _MANY_SETBACKS):
             kind = TooRough if self._budget.is_large(fit.model) and fit.setbacks <= _MANY_SETBACKS else Stalled
             count = len(fit.model.weights)

@@ -106,6 +106,17 @@ class Pinn(Solver):
         return NetworkModel(experiment, with_penalties, task, self.has_options)
 
     @property
+    def is_recipe(self) -> bool:
+        """Whether the options prescribe the training, which is then followed exactly, on one network for each field."""
+        return self.optimiser != "lm" or self.sampling != "adaptive" or self.steps is not None
+
+    @property
+    def states_points(self) -> bool:
+        """Whether the options say how many points to train on, or how to space or weight them."""
+        counts = self.points or self.boundary_points or self.initial_points
+        return bool(counts) or self.sampling != "adaptive" or not self.weighted
+
+    @property
     def has_options(self) -> bool:
         """Whether any option that shapes the network differs from its default."""
         return replace(self, reference=True) != type(self)()

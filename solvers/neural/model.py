@@ -13,10 +13,16 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.residuals.singularities import Singularity
-from pdsl.fields.network import NetworkField, Term
+from pdsl.fields.module import ModuleNetwork
+from pdsl.fields.network import Cell, NetworkField, Subdomain, Term
 from pdsl.results.work import Work
 
 Terms = tuple[tuple[str, Term], ...]  # each with the name of its field
+
+
+def place_of(cell: Cell, subdomain: Subdomain | None) -> object:
+    """A key that is equal for the terms of different fields that fill the same part of the domain."""
+    return cell, subdomain.indicator.expression if subdomain else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,19 +46,35 @@ class Model:
 
     @cached_property
     def weights(self) -> Tensor:
-        """Those of all the terms, as one vector."""
-        return torch.cat([term.network.weights for _, term in self.terms])
+        """Those of all the terms, as one vector. Those that several terms share are there once."""
+        parts = {own.start: term.network.weights for (_, term), own in zip(self.terms, self.columns)}
+        return torch.cat(list(parts.values()))
 
     @property
     def widths(self) -> list[int]:
         """The number of weights in each term."""
         return [len(term.network.weights) for _, term in self.terms]
 
+    @cached_property
+    def columns(self) -> list[slice]:
+        """Where each term's weights lie among all. The outputs of one module in one place share theirs."""
+        places: dict[object, slice] = {}
+        columns = []
+        stop = 0
+        for number, (_, term) in enumerate(self.terms):
+            is_shared = isinstance(term.network, ModuleNetwork) and term.network.output is not None
+            key = place_of(term.cell, term.subdomain) if is_shared else number
+            if key not in places:
+                places[key] = slice(stop, stop + len(term.network.weights))
+                stop = places[key].stop
+            columns.append(places[key])
+        return columns
+
     def with_terms(self, terms: Iterable[tuple[str, Term]]) -> Self:
         return replace(self, terms=tuple(terms))
 
     def with_weights(self, weights: Tensor) -> Self:
-        parts = weights.split(self.widths)
+        parts = (weights[own] for own in self.columns)
         return self.with_terms((name, term.with_weights(part)) for (name, term), part in zip(self.terms, parts))
 
     def saved(self) -> Work:

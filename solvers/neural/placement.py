@@ -101,6 +101,7 @@ class UnitPlacement:
         periodic.
         """
         own = statement.fields[field]
+        self.field = field
         self._statement = statement
         self._subdomain = subdomain
         self._device = device
@@ -110,6 +111,7 @@ class UnitPlacement:
         for axis, first, last in (*cell, *(subdomain.hull if subdomain else ())):
             lower[axis] = max(lower[axis], first)
             upper[axis] = min(upper[axis], last)
+        self.box = tuple(zip(lower.tolist(), upper.tolist()))
         if level:
             lower, upper = np.append(lower, -0.5), np.append(upper, 0.5)
         self._lower = lower

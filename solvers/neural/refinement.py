@@ -18,16 +18,16 @@ from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Candidate, Candidates, Comparison, Stalled, Task
-from pdsl.solvers.neural.enrichment import NEAR_ROUNDING, ROUNDING
 from pdsl.solvers.neural.formulation import Formulation
-from pdsl.solvers.neural.marching import RoughPassDiverged, WindowMarch
-from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.marching import FittedWindows, RoughPassDiverged, WindowMarch
 from pdsl.solvers.neural.stability import MARKED, may_be_unstable
 from pdsl.solvers.neural.stalls import RoundingLimit
 from pdsl.solvers.neural.unit_selection import ROUGH
+from pdsl.solvers.neural.window_fit import NEAR_ROUNDING, ROUNDING
 
 # The first pass's target. An error is usually a few times its residual.
 _FIRST_SHARE = 0.25  # of tol
+_DENSE_FIRST_SHARE = 0.5  # the same for a dense network, whose residual is rougher and does less harm
 _FIRST_TARGETS = (1e-7, 3 * ROUGH)  # its bounds: a tighter one waits until the error has been measured once
 _ROUGHEST_SUSPECT = ROUGH / 10  # a pass with a tighter target is not blamed for a blow-up
 _AFTER_DIVERGENCE = 30  # by which the target is tightened
@@ -60,6 +60,8 @@ _UNCORRECTED = "the fit before its last correction, which solved the error equat
 _CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
 _EARLIER = "the network as it was when its residual on fresh points was ten times larger"
 
+Stage = tuple[float, Mapping[str, Field]]  # a residual, and the fields that had it
+
 
 def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candidates:
     """Yields a candidate after each pass of the march, and aims the next by the error that this one had."""
@@ -68,6 +70,8 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
     target = min(_FIRST_TARGETS[1], max(_FIRST_TARGETS[0], _FIRST_SHARE * task.tol))
     if rough:
         target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
+    if march.is_dense:  # each further digit costs it as much as all before, so it does not aim beyond the need
+        target = max(target, _DENSE_FIRST_SHARE * task.tol)
     gain = 1.0
     earlier = None  # the fields of the last pass
     if saved := task.memo.saved:
@@ -76,6 +80,7 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
     least = inf  # error so far
     stability = _StableStateSearch(formulation)
     defects: list[Defect] = []
+    stages: list[Stage] = []
     while True:
         memo = task.memo.part("march", partial(dict, target=target, gain=gain, earlier=earlier))
         try:
@@ -91,10 +96,13 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
             continue
         fields = formulation.present(march.fields())
         compare = cache(partial(_by_correction, march, earlier))
+        if march.is_dense:
+            compare = cache(partial(compared, march.formulation, task, march.fitted(), march.residual, [*stages]))
         error = yield Candidate(fields, compare, march.details, stability.notes, defects.extend)
         if defects:  # no correction of a fit that has missed something measures its error
             march.revisit(defects)
             defects.clear()
+            stages.clear()
             earlier = None
             gain = 1.0
             before = inf, inf
@@ -104,7 +112,8 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
         least = min(least, error)
         if obstacle := march.obstacle or (RoundingLimit() if residual <= ROUNDING and earlier else None):
             raise _with_advice(obstacle, least)
-        if compare.cache_info().currsize:  # the driver asked for it, so there is no reference
+        stages.append((residual, fields))
+        if compare.cache_info().currsize and not march.is_dense:  # the driver asked for it, so there is no reference
             ratio = _cut_for_a_check(task.tol, residual, error, compare(), march.gain)
             gain = _CHECKING_GAIN
         else:
@@ -187,16 +196,16 @@ def _by_correction(march: WindowMarch, earlier: Mapping[str, Field] | None) -> C
 
 
 def compared(
-    formulation: Formulation, task: Task, model: Model, residual: float, earlier: Sequence[tuple[float, Model]]
+    formulation: Formulation, task: Task, fitted: FittedWindows, residual: float, earlier: Sequence[Stage]
 ) -> Comparison | None:
-    """The check of a trained network: Gaussian units correct it, and where they cannot, its own progress must tell.
+    """The check of a dense network: Gaussian units correct it, and where they cannot, its own progress must tell.
 
-    `earlier` are the networks on its way, each with its residual.
+    `earlier` are the stages on its way.
     """
     if residual > max(_DENSE_WORTH_CHECKING[0], _DENSE_WORTH_CHECKING[1] * task.tol):
         return None
     if len(formulation.statement.domain) <= _MOST_CORRECTED_AXES:
-        march = WindowMarch(formulation, task, model)
+        march = WindowMarch(formulation, task, fitted)
         try:
             march.refine(residual / _CHECKING_GAIN, 1.0)
         except Stalled:
@@ -204,4 +213,4 @@ def compared(
         if not march.obstacle:
             return Comparison(formulation.present(march.fields()), _CORRECTED, _DENSE_FACTOR, march.residual)
     coarser = [old for old_residual, old in earlier if old_residual >= _MUCH_COARSER * residual]
-    return Comparison(formulation.present(coarser[-1].fields), _EARLIER, margin=residual) if coarser else None
+    return Comparison(coarser[-1], _EARLIER, margin=residual) if coarser else None

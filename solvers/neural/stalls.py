@@ -2,6 +2,8 @@
 
 from pdsl.solvers.base import Stalled
 
+ANOTHER_NETWORK = "It may need another network, optimiser or rate; with no options set the method chooses its own."
+
 
 class FinalStall(Stalled):
     """A stall that no other start and no other network would mend."""

@@ -14,6 +14,7 @@ from pdsl.compiler.residuals.kinks import with_flux_fields
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, OutOfTime, Stalled, Task
 from pdsl.solvers.memo import Memo
+from pdsl.solvers.neural.dense import DenseMarch
 from pdsl.solvers.neural.formulation import Formulation, turned_down
 from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.methods import Pinn
@@ -30,13 +31,14 @@ def candidates(
 ) -> Candidates:
     """Yields the candidates of one strategy after another, and raises the first one's stall if none succeeds.
 
-    Options ask for a dense network. Otherwise Gaussian units are quickest. Where they may have had a poor start, and
-    windows are no remedy for that, continuation and a dense network follow.
+    Options ask for a dense network, and a recipe for its training too. Otherwise Gaussian units are quickest. Where
+    they may have had a poor start, and windows are no remedy for that, continuation and a dense network follow.
     """
-    if options.has_options:
+    if options.is_recipe:
         yield from trained(formulate(statement), options, replace(task, memo=task.memo.part("dense", dict)))
         return
-    mixed = with_integral_fields(with_flux_fields(statement))
+    # The outputs of a user's module may be the stated fields, so those get no others beside them.
+    mixed = with_integral_fields(with_flux_fields(statement)) if options.network is None else statement
     formulation = replace(formulate(mixed), helpers=frozenset(mixed.fields.keys() - statement.fields.keys()))
 
     def grown(memo: Memo, impatient: bool = False, shares: Sequence[float] = ()) -> Candidates:
@@ -48,11 +50,13 @@ def candidates(
         return refined(WindowMarch(formulation, task, None, impatient, ramp), formulation, replace(task, memo=memo))
 
     def dense(memo: Memo) -> Candidates:
-        return trained(formulation, options, replace(task, memo=memo))
+        return refined(DenseMarch(formulation, options, task), formulation, replace(task, memo=memo))
 
     stages: list[Callable[[Memo], Candidates]]
     is_wide = len(formulation.statement.domain) >= _MANY_COORDINATES
-    if is_wide:
+    if options.has_options:
+        stages = [dense]
+    elif is_wide:
         stages = [partial(grown, impatient=True), dense, grown]
     elif formulation.along or formulation.linear:  # a linear fit has no local minima for another start to avoid
         stages = [grown]

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
-from pdsl.numerics.levenberg import Levenberg
+from pdsl.numerics.levenberg import Levenberg, Trial
 from pdsl.numerics.subsets import RidgeQR, TriangularProblem
 from pdsl.solvers.neural.collocation import TINY, AdaptiveCollocation
 from pdsl.solvers.neural.model import Model
@@ -187,13 +187,15 @@ class _SelectedUnits:
     def start(self) -> tuple[Model, float]:
         return self.model, self.linear.norm
 
-    def trial(self, damping: float) -> tuple[Model, float] | None:
+    def trial(self, damping: float) -> Trial[Model] | None:
         """The model after a step and its residual, unless that is too high or the step has passed a pole."""
         self.on_time()
         model = _assembled(self.model, self.pool, self.reduced if damping else self.pruned, 1 / (1 + damping))
         after = self.batch.linearise(model.fields)
         bar = self.linear.norm if damping else max(_DESCENT * self.linear.norm, 2 * self.reduced.remainder)
-        return (model, after.norm) if after.norm < bar and not self.batch.crosses_pole(self.linear, after) else None
+        if not after.norm < bar or self.batch.crosses_pole(self.linear, after):
+            return None
+        return Trial(model, after.norm)
 
 
 def _assembled(model: Model, pool: Model | None, reduced: TriangularProblem, share: float = 1.0) -> Model:

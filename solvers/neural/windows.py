@@ -6,7 +6,7 @@ as quick. Its detail is its length in widths of its narrower units. A setback is
 and work is the sum of the cubes of the numbers of units in a fit's rounds.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
 from math import inf
 from typing import Self
@@ -17,8 +17,8 @@ from pdsl.compiler.residuals import pieces
 from pdsl.fields.base import Floats
 from pdsl.fields.network import NetworkField
 from pdsl.results.work import Work
-from pdsl.solvers.neural.enrichment import ROUNDING
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.window_fit import ROUNDING
 
 Fields = Mapping[str, NetworkField]
 
@@ -114,7 +114,7 @@ class WindowSchedule:
         return cls(windows[: saved["done"]], windows[saved["done"] :], WindowControl(*saved["pace"]), saved["gain"])
 
 
-def base_after(base: Fields, done: tuple[TimeWindow, ...]) -> dict[str, NetworkField]:
+def base_after(base: Fields, done: Sequence[TimeWindow]) -> dict[str, NetworkField]:
     """What a window takes as given: the base, and the fields of the window before it."""
     before = done[-1].model if done else None
     return {**base, **{pieces.earlier(name): before.fields[name] for name in base if before}}

@@ -5,7 +5,7 @@ import pytest
 from pdsl import ConvergenceError, Problem
 from pdsl.solvers import Pinn
 from pdsl.solvers.base import OutOfTime
-from pdsl.solvers.neural.enrichment import UnitBudget
+from pdsl.solvers.neural.window_fit import UnitBudget
 
 OWN = Pinn(reference=False)
 

@@ -11,13 +11,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Protocol, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from pdsl.compiler.residuals.pointwise import JetSample, Parameters, Pointwise, Reader
+from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import Term
 from pdsl.language.statement import Relation
+from pdsl.numerics.arrays import slices
 
 _ENTRIES_AT_ONCE = 2**22  # of a Jacobian, which bounds the memory that integrals multiply
 
@@ -58,8 +61,8 @@ class CollocationRows:
     def __len__(self) -> int:
         return len(self.points)
 
-    def __getitem__(self, rows: slice) -> Self:
-        """The same relation at a slice of its points."""
+    def __getitem__(self, rows: slice | Tensor) -> Self:
+        """The same relation at some of its points."""
         sides = None if self.sides is None else self.sides[rows]
         return replace(
             self, points=self.points[rows], shares=self.shares[rows], weights=self.weights[rows], sides=sides
@@ -86,7 +89,18 @@ class LinearisedResidual:
     @cached_property
     def norm(self) -> float:
         """The size of the residual, which is about the relative error that it stands for."""
-        return float(self.residual.norm())
+        return float(self.squares.sum() ** 0.5)
+
+    @cached_property
+    def squares(self) -> Floats:
+        """The square of each row, on the host."""
+        return self.residual.detach().square().cpu().numpy()
+
+    @property
+    def worst(self) -> int:
+        """The number of the relation with the largest residual, or of the first that has no finite one."""
+        sums = [self.squares[rows].sum() for rows in slices(count for count, _ in self.parts)]
+        return int(np.nan_to_num(sums, nan=np.inf, posinf=np.inf).argmax())
 
     def by_relation(self) -> Sequence[Tensor]:
         """The residual, split into the rows of each relation."""
@@ -128,6 +142,20 @@ class CollocationBatch:
     def points(self) -> Tensor:
         """The point of each row of the residual."""
         return torch.cat([part.points for part in self.parts])
+
+    @cached_property
+    def _on_host(self) -> Floats:
+        return torch.cat([self.points, torch.cat([part.shares for part in self.parts])[:, None]], 1).cpu().numpy()
+
+    @property
+    def places(self) -> Floats:
+        """The same points, on the host."""
+        return self._on_host[:, :-1]
+
+    @property
+    def shares(self) -> Floats:
+        """The quadrature weight of each row, on the host."""
+        return self._on_host[:, -1]
 
     def linearise(self, fields: FieldFunctions, parameters: Parameters = None) -> LinearisedResidual:
         """The fields' weighted residual, from which its Jacobian by any network's weights can be had."""

@@ -28,6 +28,7 @@ from pdsl.compiler.residuals.row_scaling import RowScaling
 from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.compiler.residuals.surfaces import has_sides, on_both_sides
 from pdsl.compiler.scales import Scale, field_scales
+from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 
 RowWeighting = Callable[[Relation, Tensor], Tensor | float]  # a further weight for a relation's rows, from their points
@@ -83,13 +84,19 @@ class Residuals:
         boxes: SamplingBoxes | None = None,
         spacing: str = "adaptive",
         nodes: int = NODES,
+        weighted: bool = True,
     ) -> CollocationBatch:
-        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part."""
+        """Fresh points: a count for each relation, or one for the equations, of which each condition gets a part.
+
+        With `weighted` false, these rows alone have the plain loss.
+        """
         if isinstance(counts, int):
             full = len(self.statement.domain)
             counts = [counts if s.dimensions == full else points_for_a_condition(counts) for s in self.samplers]
         parts = list(self._drawn(counts, random, boxes, spacing))
-        return CollocationBatch([self._scaling.scaled(part) for part in parts] if self._weighted else parts, nodes)
+        if weighted and self._weighted:
+            parts = [self._scaling.scaled(part) for part in parts]
+        return CollocationBatch(parts, nodes)
 
     def probe(
         self,
@@ -136,7 +143,11 @@ class Residuals:
             sides = None
             if relation.surface and has_sides(self.statement, relation.surface):
                 places, beside = on_both_sides(self.statement, relation.surface, places)
-                sides = torch.tensor(beside, device=self.device)
-            points = torch.tensor(places, device=self.device)
-            shares = torch.tensor(weights, device=self.device)
+                sides = self._placed(beside)
+            points = self._placed(places)
+            shares = self._placed(weights)
             yield CollocationRows(relation, expression, points, shares, shares.sqrt(), sides)
+
+    def _placed(self, values: Floats) -> Tensor:
+        """A copy on the device, for which the host does not wait."""
+        return torch.from_numpy(np.array(values)).to(self.device, non_blocking=True)
