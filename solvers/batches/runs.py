@@ -133,37 +133,44 @@ def from_dataset(statement: Statement, dataset: xarray.Dataset, memory_gb: float
     space = [name for name in statement.domain if name != time]
     fields = tuple(name for name in statement.fields if name in dataset.data_vars)
     placing = [f"{SENSOR}_{name}" for name in space] if SENSOR in dataset.sizes else space
-    if not fields or RUN not in dataset.sizes or not all(name in dataset.variables for name in [time, *placing]):
+    coordinates = [time, *placing] if time else placing
+    if not fields or RUN not in dataset.sizes or not all(name in dataset.variables for name in coordinates):
         raise ProblemError(
             f"the runs must be as 'simulate' gives them: {' or '.join(statement.fields)} along '{RUN}', "
-            f"with the coordinates {', '.join(map(str, [time, *placing]))}."
+            f"with the coordinates {', '.join(coordinates)}."
         )
-    times = np.asarray(dataset[time], float)
-    if len(times) < 2 or not times[1] > times[0] or np.ptp(np.diff(times)) > _EVEN * (times[1] - times[0]):
+    times = np.asarray(dataset[time], float) if time else np.zeros(1)
+    steps = np.diff(times)
+    if time and not (len(steps) and steps[0] > 0 and np.ptp(steps) <= _EVEN * steps[0]):
         raise ProblemError(f"the runs' values of {time} must rise in equal steps.")
     grid = {name: np.asarray(dataset[name], float) if name in dataset else np.zeros(0) for name in space}
     sensors = {} if placing is space else {name: np.asarray(dataset[at], float) for name, at in zip(space, placing)}
     layout = OutputLayout(time, times, grid, sensors, fields)
-    dimensions = [RUN, time, *layout.places]
+    dimensions = [RUN, time or "time#", *layout.places]
     values = allocate((dataset.sizes[RUN], len(times), *layout.frame), memory_gb)
     for block in blocks(values):
         for index, name in enumerate(fields):
-            values[block, ..., index] = _finite(name, dataset[name].isel({RUN: block}), dimensions)
+            values[block, ..., index] = _finite(
+                name, dataset[name].isel({RUN: block}), dimensions, not statement.is_box
+            )
     truths = {}
     axes = {}
     for name, unknown in statement.unknowns.items():
         if name in dataset.data_vars:
             own = [argument if argument in statement.domain else f"{name}_{argument}" for argument in unknown.of]
-            truths[name] = _finite(name, dataset[name], [RUN, *own])
+            truths[name] = _finite(name, dataset[name], [RUN, *own]).copy()
             axes[name] = {dimension: np.asarray(dataset[dimension], float) for dimension in own}
     return Runs(layout, values, truths, axes, np.arange(len(values)))
 
 
-def _finite(name: str, array: xarray.DataArray, dimensions: Sequence[Any]) -> Floats:
-    """A variable as an array along these dimensions. Refuses any other dimension, and missing values."""
+def _finite(name: str, array: xarray.DataArray, dimensions: Sequence[Any], has_gaps: bool = False) -> Floats:
+    """A variable as an array along these dimensions. Refuses any other dimension, and missing values.
+
+    With `has_gaps`, a place may have no value in any run, as outside a shape.
+    """
     if not set(array.dims) <= set(dimensions):
         raise ProblemError(f"in the runs, {name} must lie along {', '.join(dimensions)} only.")
     values = np.asarray(array.expand_dims([d for d in dimensions if d not in array.dims]).transpose(*dimensions), float)
-    if not np.isfinite(values).all():
+    if not (np.isfinite(values) | (has_gaps and np.isnan(values).all((0, 1)))).all():
         raise ProblemError(f"in the runs, {name} has values that are missing or not finite.")
     return values

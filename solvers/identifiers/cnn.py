@@ -27,7 +27,6 @@ from pdsl.solvers.identifiers.learner import (
     in_multiples,
     log_noise,
 )
-from pdsl.solvers.identifiers.noise import noise_level
 
 _POSITIONS = 16  # along a window, after the first convolution, so that the cost does not grow with its length
 _MOST_COMPONENTS = 96  # principal ones of a patch; the rest of a smooth signal is noise
@@ -164,7 +163,7 @@ class Cnn(SeriesLearner):
         """
         standardised = self.standardised(frames)
         inputs = (self._patches(standardised) - self.patch_means) @ self.whitening
-        levels = noise_level(standardised, self.design.smooth_axes)
+        levels = self.noise_levels(standardised)
         noise = log_noise(levels)
         inputs = torch.cat([inputs, noise[:, None].expand(-1, inputs.shape[1], -1)], 2)
         values = self.body(self.first(inputs.float()) + self.places)

@@ -36,27 +36,19 @@ def as_images(frames: Tensor) -> Tensor:
     return images if images.ndim == 5 else images[..., None]
 
 
-class Coupled(Learner):
-    """The forward network maps a window to the next one, and is fed its own output."""
+class FrameLearner(Learner):
+    """A network that reads fields on a grid, and gives a map of each output."""
 
     site_weights: Tensor
 
     def __init__(self, design: Design, recipe: Recipe) -> None:
-        """Sets as many rounds as a simulated run has room for, and each site's weight in `split_loss`."""
+        """Sets each site's weight in `split_loss`."""
         super().__init__(design, recipe)
         self.grid = design.layout.frame[:-1]
-        self.rounds = min(ROUNDS, len(design.layout.times) // design.window - 1)
         inner = np.zeros(self.grid, bool)
         inner[(slice(1, -1),) * len(self.grid)] = True
         weights = np.where(inner, _INTERIOR_WEIGHT / inner.sum(), 1 / (~inner).sum())
         self.register_buffer("site_weights", torch.tensor(weights), persistent=False)
-
-    @abstractmethod
-    def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
-        """The `rounds` windows that follow the frames, end to end in time.
-
-        `starts` are the windows' first times, or NaN. `estimates` are the inverse network's outputs, if already known.
-        """
 
     def as_frames(self, images: Tensor) -> Tensor:
         """The inverse of `as_images`, in double precision."""
@@ -81,6 +73,22 @@ class Coupled(Learner):
     def split_loss(self, misses: Tensor) -> Tensor:
         """The boundary's mean square plus λ times the interior's, of (batch, steps, *grid, channels)."""
         return (misses.square().mean((0, 1, -1)) * self.site_weights).sum()
+
+
+class Coupled(FrameLearner):
+    """The forward network maps a window to the next one, and is fed its own output."""
+
+    @property
+    def rounds(self) -> int:
+        """As many as a simulated run has room for."""
+        return min(ROUNDS, len(self.design.layout.times) // self.design.window - 1)
+
+    @abstractmethod
+    def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:
+        """The `rounds` windows that follow the frames, end to end in time.
+
+        `starts` are the windows' first times, or NaN. `estimates` are the inverse network's outputs, if already known.
+        """
 
 
 class PaperCoupled(Coupled):

@@ -6,7 +6,7 @@ to [-1, 1] over their range, and hidden (unobserved) variables of an ODE at the 
 unknowns that the user asked for. A deviation is a standard deviation.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -19,7 +19,7 @@ from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, symbol
 from pdsl.solvers.batches.draws import to_band
 from pdsl.solvers.batches.points import Axes
-from pdsl.solvers.batches.runs import Runs, sliding
+from pdsl.solvers.batches.runs import Runs, blocks, sliding
 from pdsl.solvers.batches.simulation import movement
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.noise import TrainingNoise
@@ -72,14 +72,11 @@ class WindowDataset:
         count = len(runs.values)
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
-        # Grid points outside the domain hold NaN. There may be some if it is no box, or if unknowns set its bounds.
-        if (statement.placing or not statement.is_box) and np.isnan(runs.values[:, [0, -1]]).any():
-            raise ProblemError("an identifier needs every value, and some lie outside the domain. Give sensors in it.")
+        outside = _outside(statement, runs)
         order = np.random.default_rng(0).permutation(count)
         held = np.split(order, [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
         self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
         self._observed = [runs.layout.fields.index(name) for name in observed]
-        self._last = self._last_moving_starts(window)
 
         others = [u for u in statement.unknowns.values() if u.name in runs.truths and u.name not in targets]
         helpful = [u.name for u in others if can_predict(u) and (not u.of or in_equations(statement, u.name))]
@@ -88,7 +85,11 @@ class WindowDataset:
         outputs |= {name: {} for name in hidden}
         ones = np.ones(len(observed))  # the scales are measured below
         layout = replace(runs.layout, fields=observed)
-        self.design = Design(statement, layout, window, targets, outputs, hidden, ones, ones, ones[:1] * 0, ones[:1])
+        self.design = Design(
+            statement, layout, window, targets, outputs, hidden, ones, ones, ones[:1] * 0, ones[:1], outside
+        )
+        self._extend()
+        self._last = self._last_moving_starts(window)
 
         some = self.parts["training"][:_SCALING_RUNS]
         starts = self._starts(np.random.default_rng(0), some, window)
@@ -99,6 +100,16 @@ class WindowDataset:
         self.design = design.scaled_to(self._answers(some, starts))
         self._noise = TrainingNoise(statement, layout, noise, design.means, deviations)
 
+    def _extend(self) -> None:
+        """Gives the sites outside the shape the values of the nearest ones inside, in the fields and the answers."""
+        design = self.design
+        if not design.outside:
+            return
+        for block in blocks(self.runs.values):
+            self.runs.values[block] = design.extended(self.runs.values[block])
+        for name in design.maps:
+            self.runs.truths[name][:] = design.extended(self.runs.truths[name][..., None])[..., 0]
+
     def _windowed(self, axes: Axes, window: int) -> Axes:
         """An unknown's axes, with that of time cut to one window."""
         time = self.runs.layout.time
@@ -106,6 +117,8 @@ class WindowDataset:
 
     def _last_moving_starts(self, window: int) -> np.ndarray:
         """For each run, the last frame at which a window may start. Later it is at rest, and says nothing."""
+        if self.runs.layout.time is None:
+            return np.zeros(len(self.runs.values), int)
         moved = movement(self.runs.values, window)[..., self._observed]
         moving = (moved >= _AT_REST * moved.max(1, keepdims=True)).any(2)
         return self.runs.values.shape[1] - window * (1 + moving[:, ::-1].argmax(1))
@@ -144,6 +157,10 @@ class WindowDataset:
             parts.append(to_band(design.statement.unknowns[name], values).reshape(len(runs), -1))
         return np.hstack(parts)
 
+    def whole_runs(self, part: Split) -> Iterator[Floats]:
+        """Each run of one split without noise, as (times, *places, observed fields)."""
+        return (self.runs.values[run][..., self._observed] for run in self.parts[part])
+
     def draw(self, generator: np.random.Generator, part: Split, count: int) -> WindowSample:
         """That many random windows of one split, with noise added."""
         return self.with_future(generator, part, count, 0)[0]
@@ -160,6 +177,16 @@ class WindowDataset:
         noisy = self._noise.added(frames[:, :window], times[starts[:, None] + np.arange(window)], generator)
         answers = (self._answers(runs, starts) - self.design.centres) / self.design.spreads
         return WindowSample(noisy, answers, times[starts]), frames[:, window:]
+
+
+def _outside(statement: Statement, runs: Runs) -> tuple[int, ...]:
+    """The grid points outside the shape, which hold NaN, in flat order. They must be the same in all runs."""
+    if statement.is_box and not statement.placing:
+        return ()
+    is_missing = np.isnan(runs.values[:, [0, -1]]).any(-1).reshape(2 * len(runs.values), -1)
+    if is_missing.any() and (runs.layout.sensors or (is_missing != is_missing[0]).any()):
+        raise ProblemError("an identifier needs places that lie inside the domain in every run. Give sensors there.")
+    return tuple(np.flatnonzero(is_missing[0]).tolist())
 
 
 def in_equations(statement: Statement, name: str) -> bool:

@@ -15,7 +15,7 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.arrays import Array, like
-from pdsl.numerics.stencils import along
+from pdsl.numerics.stencils import Stencil, along
 from pdsl.solvers.identifiers.design import Design
 
 # The width of the Gaussian weight in samples, and the degree. The first is a finite difference of high order.
@@ -23,6 +23,7 @@ SMOOTHINGS = ((0.0, 6), (2.5, 4), (5.0, 3))
 
 _REACH = 3  # widths of the weight on either side, beyond which it is a hundredth
 _LEAST_ROOT_WEIGHT = 1e-3  # keeps a one-sided fit at an end well conditioned
+_FOREIGN_SHARE = 1e-3  # of a filter's weight, which may fall outside the shape
 _NEGLIGIBLE_EXPONENT = -30  # smaller weights are set to zero, since denormal numbers make products slow
 
 
@@ -52,16 +53,16 @@ def local_polynomial(count: int, order: int, smoothing: int) -> Floats:
 def blurred(values: Array, axes: Iterable[int], width: float) -> Array:
     """The values after a Gaussian filter along each of the axes, whose standard deviation is `width` samples."""
     for axis in axes:
-        values = along(like(_gaussian_means(values.shape[axis], width), values), values, axis)
+        values = _gaussian_means(values.shape[axis], width).apply(values, axis)
     return values
 
 
 @lru_cache(maxsize=32)
-def _gaussian_means(count: int, width: float) -> Floats:
-    """The matrix that takes that many samples to their Gaussian means."""
+def _gaussian_means(count: int, width: float) -> Stencil:
+    """The map that takes that many samples to their Gaussian means."""
     exponents = -np.square(np.subtract.outer(np.arange(count), np.arange(count)) / width) / 2
     weights = np.exp(exponents) * (exponents >= _NEGLIGIBLE_EXPONENT)
-    return weights / weights.sum(1, keepdims=True)
+    return Stencil.of(weights / weights.sum(1, keepdims=True))
 
 
 class SmoothedDerivatives:
@@ -82,7 +83,8 @@ class SmoothedDerivatives:
         """Takes samples along a coordinate to that derivative. It is the same kind of array as `reference`."""
         if (key := (name, order, smoothing, type(reference), reference.device)) not in self._kept:
             points = self.axes[name]
-            matrix = local_polynomial(len(points), order, smoothing) / (points[1] - points[0]) ** order
+            spacing = points[1] - points[0] if order else 1.0  # a steady problem has only one time
+            matrix = local_polynomial(len(points), order, smoothing) / spacing**order
             self._kept[key] = like(
                 matrix[self.frames_used if name == self.design.layout.time else slice(None)], reference
             )
@@ -97,6 +99,19 @@ class SmoothedDerivatives:
             if smoothing or jet.order(name) or axis == 1:
                 values = along(self.matrix(name, jet.order(name), smoothing, frames), values, axis)
         return values if jet.derivative else values + level
+
+    def is_sound(self, jets: Iterable[JetVariable], smoothing: int, reference: Array) -> Array:
+        """One at the sites where these estimates read next to nothing from outside the shape, and else zero."""
+        if (key := ("sound", smoothing, type(reference), reference.device)) not in self._kept:
+            is_sound = self.design.is_inside
+            for jet in jets:
+                foreign = ~self.design.is_inside * 1.0
+                for axis, name in enumerate(self.design.layout.grid):
+                    weights = np.abs(self.matrix(name, jet.order(name), smoothing, foreign))
+                    foreign = along(weights / weights.sum(1, keepdims=True), foreign, axis)
+                is_sound = is_sound & (foreign < _FOREIGN_SHARE)
+            self._kept[key] = like(is_sound * 1.0, reference)
+        return self._kept[key]
 
     def noise_gain(self, jet: JetVariable, smoothing: int, reference: Array) -> Array:
         """The variance of that estimated derivative, as (1, frames, *grid), under white noise in the samples.

@@ -12,6 +12,8 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy.ndimage import distance_transform_edt
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
@@ -22,6 +24,11 @@ from pdsl.solvers.batches.points import Axes
 _AUXILIARY = 0.1  # the weight in the loss of what is predicted only for `refine` to start from
 _CHANCE = 3  # times the variance of a mean: a pattern with less power is taken for sampling noise
 _LEAST_SPREAD = 1e-9  # for an output that is the same in all runs
+
+
+def nearest_inside(is_inside: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
+    """For each point of a grid, the indices of the nearest that lies in the domain."""
+    return tuple(distance_transform_edt(~is_inside, return_distances=False, return_indices=True))
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +49,7 @@ class Design:
     deviations: Floats
     centres: Floats  # of each entry of the vector
     spreads: Floats
+    outside: tuple[int, ...] = ()  # the points of the grid that are outside the shape, in flat order
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -52,6 +60,29 @@ class Design:
     def smooth_axes(self) -> int:
         """How many axes of a window, from the first, are evenly sampled coordinates."""
         return 1 if self.layout.sensors else 1 + len(self.layout.grid)
+
+    @cached_property
+    def is_inside(self) -> NDArray[np.bool_]:
+        """Which places of a frame lie in the domain."""
+        places = self.layout.frame[:-1]
+        return ~np.isin(np.arange(math.prod(places)), self.outside).reshape(places)
+
+    @cached_property
+    def _nearest_inside(self) -> tuple[NDArray[np.intp], ...]:
+        return nearest_inside(self.is_inside)
+
+    def extended(self, frames: Floats) -> Floats:
+        """Frames as (..., *places, channels), in which the nearest values in the domain stand for those outside it."""
+        return frames[..., *self._nearest_inside, :] if self.outside else frames
+
+    @property
+    def maps(self) -> list[str]:
+        """The outputs that have a value at each point of the grid."""
+        return [name for name, axes in self.outputs.items() if axes and list(axes) == list(self.layout.grid)]
+
+    def within_shape(self, name: str, values: Floats) -> Floats:
+        """One output, as (..., *its axes), with NaN outside the domain."""
+        return np.where(self.is_inside, values, np.nan) if self.outside and name in self.maps else values
 
     @cached_property
     def shapes(self) -> dict[str, tuple[int, ...]]:
@@ -91,7 +122,7 @@ class Design:
     def to_json(self) -> dict[str, Any]:
         """The design as it is saved with an identifier, less the statement, the `centres` and the `spreads`."""
         plain = {key: getattr(self, key) for key in ("window", "targets", "outputs", "hidden", "means", "deviations")}
-        return plain | {"layout": self.layout.to_json()}
+        return plain | {"layout": self.layout.to_json(), "outside": self.outside}
 
     @classmethod
     def from_json(cls, statement: Statement, saved: Mapping[str, Any], centres: Floats, spreads: Floats) -> Self:
@@ -108,4 +139,5 @@ class Design:
             np.array(saved["deviations"], float),
             centres,
             spreads,
+            tuple(saved.get("outside", ())),
         )

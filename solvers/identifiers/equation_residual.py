@@ -80,6 +80,7 @@ class EquationResidual:
         self._kernel = Kernel(statement, outputs, [*map(symbol, self.derivatives.axes), *moving])
         times, *grid = self.derivatives.axes.values()
         self._places = [part[None] for part in np.ix_(times[frames_used], *grid)]
+        self._uploaded: dict[object, list[Array]] = {}  # the places, by device
 
     @classmethod
     def of(cls, design: Design, most_frames: int) -> "EquationResidual | None":
@@ -93,7 +94,7 @@ class EquationResidual:
         statement = design.statement
         layout = design.layout
         whole = sympy.Tuple(*(equation.residual for equation in statement.equations))
-        if layout.sensors or nonlocal_terms(whole) or design.window < _FEWEST_FRAMES:
+        if layout.sensors or nonlocal_terms(whole) or (layout.time and design.window < _FEWEST_FRAMES):
             return None
         if any(jet.at or jet.field not in layout.fields for jet in jet_variables(whole)):
             return None
@@ -144,10 +145,14 @@ class EquationResidual:
     ) -> Iterator[tuple[Array, list[Array]]]:
         """Yields each equation's weight, and a list of its residual and that residual's slopes by the `variables`.
 
-        The weight is one over the standard deviation that the samples' noise gives the residual, to first order.
+        The weight is one over the standard deviation that the samples' noise gives the residual, to first order. It is
+        zero where the derivatives reach outside the shape.
         """
         reference = measured[0]
-        places = [like(part, reference) for part in self._places]
+        if (key := (type(reference), reference.device)) not in self._uploaded:
+            self._uploaded[key] = [like(part, reference) for part in self._places]
+        places = list(self._uploaded[key])
+        is_sound = self.derivatives.is_sound(self.jet_variables, smoothing, reference) if self.design.outside else 1.0
         if starts is not None:
             places[0] = places[0] + starts.reshape(-1, *[1] * len(places))
         unknowns = [self.variable(variable, values[variable.name]) for variable in self.variables]
@@ -159,7 +164,7 @@ class EquationResidual:
             variance = sum(
                 (gain * slope**2 for gain, slope in zip(gains, partials) if not _is_zero(slope)), _TINY_VARIANCE
             )
-            yield variance**-0.5, [residual, *partials[len(gains) :]]
+            yield is_sound * variance**-0.5, [residual, *partials[len(gains) :]]
 
     def variable(self, variable: UnknownTerm, values: Array) -> Array:
         """That derivative of an unknown, from its sampled values, shaped to broadcast against the sites."""

@@ -22,6 +22,7 @@ from pdsl.solvers.batches.draws import from_band
 from pdsl.solvers.batches.layout import whole_number
 from pdsl.solvers.batches.process_group import is_first
 from pdsl.solvers.batches.runs import sliding
+from pdsl.solvers.computing import computing_on
 from pdsl.solvers.identifiers.answers import Estimates, Identification
 from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, residual_of
 from pdsl.solvers.identifiers.coupled import Coupled
@@ -51,6 +52,7 @@ class Identifier:
     def design(self) -> Design:
         return self.learner.design
 
+    @computing_on()
     def identify(self, windows: Any, refine: bool = False, start: Any = None) -> Identification:
         """The targets for each window of (batch, window, *places, fields), or for a single one.
 
@@ -59,9 +61,12 @@ class Identifier:
         record = self._whole_windows(windows, " Use 'track' for a longer record.")
         return self._identify(record.values, self._starts(record, start), refine)
 
+    @computing_on()
     def track(self, record: Any, stride: int = 1, refine: bool = False, start: Any = None) -> Identification:
         """The targets for a window that slides along (times, *places, fields), by `stride` frames at a time."""
         design = self.design
+        if design.layout.time is None:
+            raise ProblemError("this identifier reads a steady state, so there is nothing to track. Use 'identify'.")
         found = read_measurements(self.design, record)
         axis = found.values.ndim - len(design.shape)
         if found.values.shape[axis] < design.window:
@@ -72,10 +77,13 @@ class Identifier:
         starts = self._assumed(starts, windows.shape[:axis]) if refine else starts
         return self._identify(windows, None if starts is None else starts[..., None] + offsets, refine)
 
+    @computing_on()
     def forecast(self, frames: Any, steps: int, start: Any = None, check: bool = True) -> Floats:
         """The frames that follow each window. An unfamiliar window is refused, unless `check` is off."""
         design = self.design
         learner = self.learner
+        if design.layout.time is None:
+            raise ProblemError("this identifier reads a steady state, so there is nothing to forecast.")
         if not isinstance(learner, Coupled):
             raise ProblemError(f"'{learner.recipe.name}' has no forward network. Train 'convlstm' to forecast.")
         steps = whole_number("steps", steps, 1, len(design.layout.times) - design.window)
@@ -98,8 +106,10 @@ class Identifier:
                     learner.tensor(some), math.ceil(steps / design.window), learner.tensor(times), known
                 )
                 result[chunk] = rolled[:, :steps].cpu().numpy()
+        result[:, :, ~design.is_inside] = np.nan
         return result.reshape(*batch, *result.shape[1:])
 
+    @computing_on()
     def regress(self, windows: Any, smoothing: int = 0, start: Any = None) -> dict[str, Floats]:
         """A baseline with no network and no error bars: least squares on differences, smoothed by 0, 1 or 2."""
         design = self.design
@@ -110,9 +120,8 @@ class Identifier:
         chunks = self._chunks(record.values, starts, chunk_size(design))
         shares = np.concatenate([self._refiner.unaided(f, self._assumed(t, len(f)), smoothing) for _, f, t in chunks])
         return {
-            name: from_band(design.statement.unknowns[name], design.part(shares, name)).reshape(batch + shape)
-            for name, shape in design.shapes.items()
-            if name in design.targets
+            name: from_band(design.statement.unknowns[name], self._output(shares, name, batch))
+            for name in design.targets
         }
 
     def save(self, path: FilePath) -> None:
@@ -123,16 +132,17 @@ class Identifier:
 
     @classmethod
     def load(cls, path: FilePath, device: str = "cpu") -> "Identifier":
-        return cls(*read_identifier(path, device))
+        with computing_on():
+            return cls(*read_identifier(path, device))
 
     def __repr__(self) -> str:
         design = self.design
         report = self.report
         places = "".join(f", {count} along {name}" for name, count in design.layout.places.items())
         errors = ", ".join(f"{name} {error:.2%}" for name, error in report["errors"].items())
+        when = f"at {design.window} times {design.layout.dt:g} apart" if design.layout.time else "in a steady state"
         return (
-            f"Identifier '{self.learner.recipe.name}': reads {', '.join(design.layout.fields)} at {design.window} "
-            f"times {design.layout.dt:g} apart{places}\n"
+            f"Identifier '{self.learner.recipe.name}': reads {', '.join(design.layout.fields)} {when}{places}\n"
             f"Trained for {report['steps']:,} steps on {report['runs']:,} runs, in {report['seconds']:.0f} s\n"
             f"Mean error on unseen runs with the training's noise, as a share of the range: {errors}"
         )
@@ -145,6 +155,11 @@ class Identifier:
     @cached_property
     def _refiner(self) -> Refiner:
         return Refiner(self.learner, self._residual, self.calibration, self.detector)
+
+    def _output(self, vectors: Floats, name: str, batch: tuple[int, ...]) -> Floats:
+        """One output of each vector, as (*batch, *its axes). It is NaN outside the shape."""
+        design = self.design
+        return design.within_shape(name, design.part(vectors, name).reshape(batch + design.shapes[name]))
 
     def _whole_windows(self, source: Any, advice: str = "") -> Measurements:
         """The measurements, which must be exactly one window long. `advice` is for longer ones."""
@@ -187,7 +202,7 @@ class Identifier:
             chunk = slice(first, min(first + size, math.prod(batch)))
             whole = math.prod(batch) <= size
             picked = windows if whole else windows[np.unravel_index(np.arange(chunk.start, chunk.stop), batch)]
-            some = np.asarray(picked, float).reshape(-1, *self.design.shape)
+            some = self.design.extended(np.asarray(picked, float).reshape(-1, *self.design.shape))
             if not np.isfinite(some).all():
                 window, frame, *_, field = np.argwhere(~np.isfinite(some))[0]
                 raise ProblemError(
@@ -234,8 +249,8 @@ class Identifier:
             name: Estimates(
                 design.statement.unknowns[name],
                 design.outputs[name],
-                design.part(shares, name).reshape(batch + design.shapes[name]),
-                design.part(errors, name).reshape(batch + design.shapes[name]),
+                self._output(shares, name, batch),
+                self._output(errors, name, batch),
                 factors[:, number].reshape(*batch, -1),
             )
             for number, name in enumerate(design.targets)

@@ -23,7 +23,7 @@ def zeros(*shape: int) -> nn.Parameter:
 
 
 class AffineLayer(nn.Module):
-    """Weights and a bias. One of gain zero is an output layer, which keeps single precision under autocast."""
+    """Weights and a bias. One of gain zero is an output layer, which Muon leaves to Adam."""
 
     def __init__(self, weight: nn.Parameter, outputs: int, gain: float) -> None:
         super().__init__()
@@ -32,14 +32,7 @@ class AffineLayer(nn.Module):
         self.is_output = not gain
 
     def forward(self, values: Tensor) -> Tensor:
-        """Applies `map`, with mixed precision turned off for an output layer."""
-        if not (self.is_output and torch.is_autocast_enabled(values.device.type)):
-            return self.map(values)
-        with torch.autocast(values.device.type, enabled=False):
-            return self.map(values.float())
-
-    def map(self, values: Tensor) -> Tensor:
-        """The affine map itself, which the convolutions override."""
+        """The affine map, which the convolutions override."""
         return functional.linear(values, self.weight, self.bias)
 
 
@@ -61,8 +54,8 @@ class TemporalConvolution(LinearLayer):
         self.size = size
         self.stride = stride
 
-    def map(self, values: Tensor) -> Tensor:
-        return super().map(patches(values, self.size, self.stride))
+    def forward(self, values: Tensor) -> Tensor:
+        return super().forward(patches(values, self.size, self.stride))
 
 
 def patches(values: Tensor, size: int, stride: int) -> Tensor:
@@ -93,7 +86,7 @@ class SpatialConvolution(AffineLayer):
         self.size = (size, size if dimensions == 2 else 1)
         self.stride = stride
 
-    def map(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor) -> Tensor:
         """Reshapes the weight matrix to a kernel, and convolves with it."""
         kernel = self.weight.view(len(self.weight), *self.size, -1).permute(0, 3, 1, 2)
         return functional.conv2d(values, kernel, self.bias, self.stride, tuple(size // 2 for size in self.size))
@@ -108,7 +101,7 @@ class TransposedConvolution(AffineLayer):
         super().__init__(_normal(generator, inputs, outputs * 4**dimensions, gain), outputs, gain)
         self.flat = dimensions == 1
 
-    def map(self, values: Tensor) -> Tensor:
+    def forward(self, values: Tensor) -> Tensor:
         """Convolves with a kernel of 4, a stride of 2 and a padding of 1 along each axis of space."""
         size, stride, padding = ((4, 1), (2, 1), (1, 0)) if self.flat else ((4, 4), (2, 2), (1, 1))
         kernel = self.weight.view(len(self.weight), *size, -1).permute(0, 3, 1, 2)

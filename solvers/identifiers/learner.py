@@ -16,6 +16,7 @@ from torch import Tensor, nn
 
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset
 from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.noise import noise_level
 
 Minibatch = tuple[Tensor, ...]  # each has an axis of examples first, which processes divide among them
 
@@ -70,6 +71,7 @@ class Learner(nn.Module, ABC):
     means: Tensor
     deviations: Tensor
     weights: Tensor
+    is_inside: Tensor | None  # one at the places in the domain, unless all are
 
     def __init__(self, design: Design, recipe: Recipe) -> None:
         """Keeps the design's scales and weights as unsaved buffers, which follow the network to its device."""
@@ -78,6 +80,7 @@ class Learner(nn.Module, ABC):
         self.recipe = recipe
         for name in ("means", "deviations", "weights"):
             self.register_buffer(name, torch.tensor(getattr(design, name)), persistent=False)
+        self.register_buffer("is_inside", torch.tensor(design.is_inside * 1.0) if design.outside else None, False)
 
     @property
     @abstractmethod
@@ -103,10 +106,14 @@ class Learner(nn.Module, ABC):
 
     def tensor(self, values: Any) -> Tensor:
         """A copy in double precision, on the network's device."""
-        return torch.from_numpy(np.array(values, float, order="C")).to(self.means.device)
+        return torch.from_numpy(np.array(values, float, order="C")).to(self.means.device, non_blocking=True)
 
     def standardised(self, frames: Tensor) -> Tensor:
         return (frames - self.means) / self.deviations
+
+    def noise_levels(self, standardised: Tensor) -> Tensor:
+        """The estimated noise level of each window's fields, as (batch, fields)."""
+        return noise_level(standardised, self.design.smooth_axes, self.is_inside)
 
     def absolute_error(self, prediction: NetworkOutput, answers: Tensor) -> Tensor:
         """The mean absolute error of standardised outputs, with the weight of each."""

@@ -5,25 +5,32 @@ the identifier (a trained network) reads at once, and a record is any longer ser
 fields that it was trained on.
 """
 
+import math
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
+from pdsl.compiler.domain import domain_of
 from pdsl.fields.base import Floats
 from pdsl.language.data import ColumnNames, read_data
 from pdsl.language.errors import ProblemError
 from pdsl.language.readings import Readings
 from pdsl.language.units import unit_system
+from pdsl.numerics.stencils import along
 from pdsl.results.container import reading
+from pdsl.results.sampling import open_mesh
 from pdsl.solvers.batches.layout import SENSOR, OutputLayout
 from pdsl.solvers.batches.runs import open_dataset
-from pdsl.solvers.identifiers.design import Design
+from pdsl.solvers.identifiers.design import Design, nearest_inside
 
 _SLACK = 0.02  # of a step or a spacing, for values that were rounded in a file
+_SPLINE_DEGREE = 5  # so that second derivatives stay as accurate as the differences that are taken of them
+_MOST_EMPTY = 10  # points of a grid for each row of a table, as around a thin shape
 
 
 @dataclass(frozen=True)
@@ -39,15 +46,15 @@ def read_measurements(design: Design, source: Any) -> Measurements:
     layout = design.layout
     if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() in (".nc", ".nc4", ".h5", ".netcdf"):
         with open_dataset(source) as dataset, reading(source):
-            return _from_dataset(layout, dataset)
+            return _from_dataset(design, dataset)
     if hasattr(source, "dims") and getattr(source, "name", None) in layout.fields:
         source = source.to_dataset()
     if hasattr(source, "data_vars"):
-        return _from_dataset(layout, source)
+        return _from_dataset(design, source)
     if isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns"):
         units = design.statement.source.get("units")
-        names = ColumnNames([str(layout.time), *layout.grid], layout.fields, system=units and unit_system(units))
-        return _from_table(layout, read_data(source, names, None))
+        names = ColumnNames([*_time_axis(layout), *layout.grid], layout.fields, system=units and unit_system(units))
+        return _from_table(design, read_data(source, names, None))
     try:
         values = source.detach().cpu().double().numpy() if hasattr(source, "detach") else np.asarray(source)
     except ValueError:
@@ -56,15 +63,64 @@ def read_measurements(design: Design, source: Any) -> Measurements:
         raise ProblemError(f"the windows must hold real numbers, not {values.dtype}.")
     if np.ma.is_masked(source):
         raise ProblemError("the windows have masked values. An identifier needs every value; 'solve' does not.")
-    if values.ndim <= len(layout.frame) or values.shape[-len(layout.frame) :] != layout.frame:
+    axes = len(layout.frame)
+    if values.ndim < axes + len(_time_axis(layout)) or values.shape[-1] != len(layout.fields):
         raise wrong_shape(design, values.shape)
-    return Measurements(values)
+    counts = values.shape[-axes:-1]
+    if (layout.sensors and counts != layout.frame[:-1]) or any(np.less(counts, layout.frame[:-1])):
+        raise wrong_shape(design, values.shape)
+    if not layout.sensors:  # a finer grid is taken to span what the identifier's does
+        spanning = [np.linspace(own[0], own[-1], count) for own, count in zip(layout.grid.values(), counts)]
+        values = _resampled(design, values, spanning)
+    return Measurements(_with_time(layout, values))
+
+
+def _time_axis(layout: OutputLayout) -> list[str]:
+    """The name of the coordinate of time, unless the problem is steady."""
+    return [layout.time] if layout.time else []
+
+
+def _with_time(layout: OutputLayout, values: Floats) -> Floats:
+    """The frames with an axis of time, which for a steady problem is added."""
+    return values if layout.time else np.expand_dims(values, -1 - len(layout.frame))
+
+
+def _check_grid(name: str, points: Floats, given: Floats) -> None:
+    """Refuses a rising axis of the data that does not span the identifier's points, or is coarser than they are."""
+    slack = _slack(points)
+    spans = given.ndim == 1 and given[0] <= points[0] + slack and given[-1] >= points[-1] - slack
+    if not (spans and np.diff(given).min() > 0 and np.diff(given).max() <= np.diff(points).max() + 2 * slack):
+        raise ProblemError(
+            f"this identifier reads {len(points)} points of {name}, from {points[0]:g} to {points[-1]:g}, or a finer "
+            f"grid that spans them. The data have others: {given.size}, from {given.flat[0]:g} to {given.flat[-1]:g}."
+        )
+
+
+def _resampled(design: Design, values: Floats, axes: Sequence[Floats]) -> Floats:
+    """Values as (..., *grid, fields) on a grid with these `axes`, interpolated onto the identifier's by splines."""
+    grid = design.layout.grid
+    if all(
+        given.shape == own.shape and np.abs(given - own).max() <= _slack(own) for given, own in zip(axes, grid.values())
+    ):
+        return values
+    for (name, own), given in zip(grid.items(), axes):
+        _check_grid(name, own, given)
+    values = np.asarray(values, float)
+    if design.outside:
+        is_outside = ~domain_of(design.statement).contains(open_mesh(dict(zip(grid, axes))))
+        is_outside |= np.isnan(values).reshape(-1, *values.shape[-1 - len(axes) :]).all((0, -1))
+        values = values[..., *nearest_inside(~is_outside), :]
+    for axis, (own, given) in enumerate(zip(grid.values(), axes), values.ndim - 1 - len(axes)):
+        weights = make_interp_spline(given, np.eye(len(given)), min(_SPLINE_DEGREE, len(given) - 1))(own)
+        values = along(weights, values, axis)
+    return values
 
 
 def wrong_shape(design: Design, shape: tuple[int, ...], advice: str = "") -> ProblemError:
     """The error for an array of that shape, which says what the identifier reads."""
     layout = design.layout
-    axes = ["batch", f"{design.window} times", *(f"{n} along {name}" for name, n in layout.places.items())]
+    times = [f"{design.window} times"] if layout.time else []
+    axes = ["batch", *times, *(f"{n} along {name}" for name, n in layout.places.items())]
     fields = f"{len(layout.fields)} for {', '.join(layout.fields)}"
     return ProblemError(f"this identifier reads ({', '.join(axes)}, {fields}), and was given {shape}.{advice}")
 
@@ -89,25 +145,29 @@ def _slack(points: Floats) -> float:
     return _SLACK * float(np.diff(np.unique(points)).min(initial=np.ptp(points) or np.abs(points).max() / 100))
 
 
-def _from_dataset(layout: OutputLayout, dataset: Any) -> Measurements:
+def _from_dataset(design: Design, dataset: Any) -> Measurements:
     """The fields of an xarray Dataset. Dimensions other than time and the places come first, as batches."""
     import xarray
 
+    layout = design.layout
     if missing := [name for name in layout.fields if name not in dataset.data_vars]:
         raise ProblemError(f"the data have no variable {missing[0]}, only {', '.join(map(str, dataset.data_vars))}.")
     arrays = xarray.broadcast(*(dataset[name] for name in layout.fields))
-    axes = [layout.time, *layout.places]
+    axes = [*_time_axis(layout), *layout.places]
     if missing := [str(axis) for axis in axes if axis not in arrays[0].dims]:
         raise ProblemError(f"in the data, {layout.fields[0]} has no dimension {missing[0]}.")
-    expected = {f"{SENSOR}_{name}": points for name, points in layout.sensors.items()} or layout.grid
-    for name, points in expected.items():
-        given = np.asarray(dataset[name], float) if name in dataset.variables else points
-        if given.shape != points.shape or not np.abs(given - points).max() <= _slack(points):
-            raise ProblemError(
-                f"this identifier reads {len(points)} points of {name}, from {points[0]:g} to {points[-1]:g}, "
-                f"and the data have others: {given.size}, from {given.flat[0]:g} to {given.flat[-1]:g}."
-            )
+    if not layout.sensors and (named := [name for name in layout.grid if name in dataset.variables]):
+        arrays = [array.sortby(named) for array in arrays]
     values = np.stack([np.asarray(array.transpose(..., *axes), float) for array in arrays], -1)
+    if layout.sensors:
+        _check_sensors(layout, dataset)
+    else:
+        given = [
+            np.asarray(arrays[0][name], float) if name in named else np.linspace(*own[[0, -1]], dataset.sizes[name])
+            for name, own in layout.grid.items()
+        ]
+        values = _resampled(design, values, given)
+    values = _with_time(layout, values)
     if layout.time not in dataset.variables:
         return Measurements(values)
     if (times := np.asarray(dataset[layout.time])).dtype.kind not in "iuf":
@@ -116,31 +176,57 @@ def _from_dataset(layout: OutputLayout, dataset: Any) -> Measurements:
     return Measurements(values, float(times[0]))
 
 
-def _from_table(layout: OutputLayout, table: Readings) -> Measurements:
-    """One row for each time and place, in any order."""
-    columns = table.columns
-    time = str(layout.time)
-    for name in (time, *layout.grid, *layout.fields):
-        if name not in columns:
+def _check_sensors(layout: OutputLayout, dataset: Any) -> None:
+    """Refuses a Dataset whose sensors are not the identifier's."""
+    for coordinate, points in layout.sensors.items():
+        name = f"{SENSOR}_{coordinate}"
+        given = np.asarray(dataset[name], float) if name in dataset.variables else points
+        if given.shape != points.shape or not np.abs(given - points).max() <= _slack(points):
             raise ProblemError(
-                f"the data have no column {name}. It needs {', '.join([time, *layout.grid, *layout.fields])}."
+                f"this identifier reads {len(points)} points of {name}, from {points[0]:g} to {points[-1]:g}, "
+                f"and the data have others: {given.size}, from {given.flat[0]:g} to {given.flat[-1]:g}."
             )
-        if np.isnan(columns[name]).any():
+
+
+def _from_table(design: Design, table: Readings) -> Measurements:
+    """One row for each time and place in the domain, in any order."""
+    layout = design.layout
+    columns = table.columns
+    needed = [*_time_axis(layout), *layout.grid, *layout.fields]
+    for name in needed:
+        if name not in columns:
+            raise ProblemError(f"the data have no column {name}. It needs {', '.join(needed)}.")
+        if np.isnan(columns[name]).any() and not (design.outside and name in layout.fields):
             message = f"{name} is empty. An identifier needs every value; 'solve' does not."
             raise table.fault(message, int(np.isnan(columns[name]).argmax()))
-    times, frames = np.unique(columns[time], return_inverse=True)
+    times, frames = np.unique(columns[layout.time] if layout.time else np.zeros(len(table.lines)), return_inverse=True)
     _check_step(layout, times)
-    cells = np.ravel_multi_index((frames, *_places(layout, table)), (len(times), *layout.frame[:-1]))
+    axes = _table_grid(layout, table)
+    shape = (len(times), *(layout.frame[:-1] if layout.sensors else map(len, axes.values())))
+    cells = np.ravel_multi_index((frames, *_places(replace(layout, grid=axes), table)), shape)
     _, firsts = np.unique(cells, return_index=True)
     if len(firsts) < len(cells):
-        raise table.fault(
-            "this row repeats the time and the place of an earlier one.",
-            int(np.setdiff1d(np.arange(len(cells)), firsts)[0]),
-        )
-    if (counts := np.bincount(frames)).min() < (needed := np.prod(layout.frame[:-1], dtype=int)):
-        raise ProblemError(f"at {time} = {times[counts.argmin()]:g} the data have {counts.min()} of {needed} places.")
-    values = np.stack([columns[name][firsts] for name in layout.fields], -1)
-    return Measurements(values.reshape(len(times), *layout.frame), float(times[0]))
+        repeated = int(np.setdiff1d(np.arange(len(cells)), firsts)[0])
+        raise table.fault("this row repeats the time and the place of an earlier one.", repeated)
+    counts = np.bincount(frames)
+    if counts.min() < (places := math.prod(shape[1:])) and not design.outside:
+        when = f"at {layout.time} = {times[counts.argmin()]:g} " if layout.time else ""
+        raise ProblemError(f"{when}the data have {counts.min()} of {places} places.")
+    values = np.full((math.prod(shape), len(layout.fields)), np.nan)
+    values[cells] = np.stack([columns[name] for name in layout.fields], -1)
+    values = values.reshape(*shape, -1)
+    values = values if layout.sensors else _resampled(design, values, list(axes.values()))
+    return Measurements(values, float(times[0]) if layout.time else None)
+
+
+def _table_grid(layout: OutputLayout, table: Readings) -> Mapping[str, Floats]:
+    """The table's own grid if that is finer than the identifier's, and otherwise the identifier's."""
+    axes = {name: np.unique(table.columns[name]) for name in layout.grid}
+    is_finer = math.prod(map(len, axes.values())) > math.prod(layout.frame[:-1])
+    # Places that were rounded differently from row to row also look like more of them, but fill no grid.
+    is_grid = math.prod(map(len, axes.values())) <= _MOST_EMPTY * len(table.lines)
+    is_even = all(len(points) < 3 or np.diff(points).min() > _SLACK * np.diff(points).max() for points in axes.values())
+    return axes if is_finer and is_grid and is_even and not layout.sensors else layout.grid
 
 
 def _places(layout: OutputLayout, table: Readings) -> list[np.ndarray]:

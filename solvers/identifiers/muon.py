@@ -31,16 +31,18 @@ def orthogonalised(matrix: Tensor) -> Tensor:
 class Muon(torch.optim.Optimizer):
     """The optimiser, for weight matrices only. `rate` is the learning rate."""
 
-    def __init__(self, matrices: Iterable[Tensor], rate: float) -> None:
+    def __init__(self, matrices: Iterable[Tensor], rate: Tensor) -> None:
         super().__init__(matrices, {"lr": rate})
 
     def step(self, closure: Any = None) -> Any:
         """Decays each matrix, and moves it along its orthogonalised Nesterov momentum. `closure` is not used."""
         (group,) = self.param_groups
+        kept = 1 - group["lr"] * _DECAY
         with torch.no_grad():
-            for weight in group["params"]:
-                momentum = self.state[weight].setdefault("momentum", torch.zeros_like(weight))
+            for weight in (weight for weight in group["params"] if weight.grad is not None):
+                if not self.state[weight]:
+                    self.state[weight]["momentum"] = torch.zeros_like(weight)
+                momentum = self.state[weight]["momentum"]
                 momentum.lerp_(weight.grad, 1 - _MOMENTUM)
                 change = orthogonalised(weight.grad.lerp(momentum, _MOMENTUM))
-                weight.mul_(1 - group["lr"] * _DECAY)
-                weight.sub_(change, alpha=group["lr"] * _ADAM_STEP_SIZE * max(weight.shape) ** 0.5)
+                weight.mul_(kept).addcmul_(change, group["lr"], value=-_ADAM_STEP_SIZE * max(weight.shape) ** 0.5)

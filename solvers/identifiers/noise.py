@@ -69,14 +69,23 @@ class TrainingNoise:
         return values + sizes * (noisy > _CLEAN_SHARE) * generator.standard_normal(values.shape, np.float32)
 
 
-def noise_level(standardised: Tensor, smooth_axes: int) -> Tensor:
+def noise_level(standardised: Tensor, smooth_axes: int, is_inside: Tensor | None = None) -> Tensor:
     """The deviation of the noise in each window's fields, as (batch, fields).
 
-    It is taken from high differences, along whichever of the first `smooth_axes` of a window gives the least.
+    It is taken from high differences, along whichever of the first `smooth_axes` of a window gives the least. Steady
+    readings of sensors do not show their noise, so they count as fairly noisy. On a shape, `is_inside` is one at the
+    grid's points that count, and zero at the others.
     """
+    axes = [axis for axis in range(1, 1 + smooth_axes) if standardised.shape[axis] > 1]
+    if not axes:
+        return standardised.new_full((len(standardised), standardised.shape[-1]), _MOST_USUAL)
     squares = []
-    for axis in range(1, 1 + smooth_axes):
+    for axis in axes:
         order = min(_ORDER, standardised.shape[axis] // 2)
         # The n-th difference of white noise has C(2n, n) times its variance.
-        squares.append(standardised.diff(order, axis).square().flatten(1, -2).mean(1) / comb(2 * order, order))
+        variances = standardised.diff(order, axis).square() / comb(2 * order, order)
+        if is_inside is not None:
+            counts = is_inside if axis == 1 else is_inside.unfold(axis - 2, order + 1, 1).amin(-1)
+            variances = variances * (counts / counts.mean().clamp(min=QUIET))[..., None]
+        squares.append(variances.flatten(1, -2).mean(1))
     return reduce(lambda least, other: least.minimum(other), squares).sqrt().clamp(min=QUIET)

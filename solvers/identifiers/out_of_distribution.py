@@ -22,7 +22,6 @@ from pdsl.solvers.identifiers.derivatives import blurred
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.equation_residual import EquationResidual
 from pdsl.solvers.identifiers.learner import Learner
-from pdsl.solvers.identifiers.noise import noise_level
 
 REASONS = (
     "it is noisier than the training data",
@@ -84,7 +83,7 @@ def infer(learner: Learner, residual: EquationResidual | None, frames: Floats, s
     shares = on_host(prediction.values) * design.spreads + design.centres
     levels = prediction.levels
     if levels is None:
-        levels = noise_level(learner.standardised(tensor), design.smooth_axes)
+        levels = learner.noise_levels(learner.standardised(tensor))
     return Inference(
         shares=shares,
         errors=on_host(prediction.errors) * design.spreads,
@@ -114,7 +113,7 @@ def _summaries(design: Design, frames: Floats) -> Floats:
     frame_size = fields.shape[2] // design.window
     lag = max(design.window // _LAGS, 1) * frame_size
     changes = fields[..., lag:] - fields[..., :-lag]
-    rates = np.log10(np.vecdot(changes, changes) / changes.shape[2] + _STILL)
+    rates = np.log10(np.vecdot(changes, changes) / max(changes.shape[2], 1) + _STILL)
     return np.concatenate([fields.min(2), fields.max(2), rates], 1)
 
 

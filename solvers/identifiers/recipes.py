@@ -13,8 +13,15 @@ from pdsl.language.errors import ProblemError, suggestion
 from pdsl.solvers.identifiers.cnn import Cnn, PlainNetwork
 from pdsl.solvers.identifiers.coupled import PaperCoupled
 from pdsl.solvers.identifiers.design import Design
-from pdsl.solvers.identifiers.guided import PhysicsGuided
+from pdsl.solvers.identifiers.forecasting import PhysicsGuided
+from pdsl.solvers.identifiers.guided import GuidedInverse
 from pdsl.solvers.identifiers.learner import Learner, Recipe, Stream
+
+
+def _guided(design: Design, recipe: Recipe, generator: torch.Generator) -> Learner:
+    """The default for frames. A steady problem has nothing to forecast, and gets the inverse network alone."""
+    return (PhysicsGuided if design.layout.time else GuidedInverse)(design, recipe, generator)
+
 
 # A Recipe's arguments are: the name, the layers' widths, the windows in a minibatch, the learning rate, and the
 # optimiser, which is Adam unless named. `halvings` is how often Adam's rate is halved during training.
@@ -25,7 +32,7 @@ _KNOWN: list[tuple[Recipe, Callable[[Design, Recipe, torch.Generator], Learner]]
     (Recipe("cnn-paper", (32, 32, 32, 128, 64, 32), 512, 1e-3), PlainNetwork),
     (Recipe("mlp", (256, 128, 64), 512, 1e-3), PlainNetwork),
     # Channels on each grid, from the finest: four for the inverse network, then four for the forward one.
-    (Recipe("convlstm", (16, 16, 24, 32, 8, 8, 16, 16), 6, 3e-3, "muon"), PhysicsGuided),
+    (Recipe("convlstm", (16, 16, 24, 32, 16, 16, 16, 24), 8, 1.5e-2, "muon"), _guided),
     # Channels on each grid, the same in both networks.
     (Recipe("convlstm-paper", (8, 8, 16, 24), 1, 1e-3, halvings=1), PaperCoupled),
     (Recipe("ae-convlstm", (8, 8, 16, 24), 1, 1e-3, halvings=1), partial(PaperCoupled, skips=False)),

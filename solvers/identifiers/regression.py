@@ -162,7 +162,9 @@ class Regression:
 
 def _robust_weights(residuals: Tensor) -> Tensor:
     """Cauchy's weights, scaled by each window's median residual, since differences fail at corners and thin layers."""
-    typical = residuals.flatten(1).abs().median(1).values.reshape(-1, *[1] * (residuals.ndim - 1))
+    sizes = residuals.flatten(1).abs()
+    counted = sizes.where(sizes > 0, torch.nan)  # those outside the shape are zero
+    typical = counted.nanquantile(0.5, 1).nan_to_num(0).reshape(-1, *[1] * (residuals.ndim - 1))
     return _CAUCHY_SCALE / (_CAUCHY_SCALE**2 * typical**2 + residuals**2 + 1e-24)
 
 

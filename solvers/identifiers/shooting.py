@@ -215,12 +215,15 @@ class Shooting:
             firsts = _frame_numbers(layout, starts, length)
             whole = np.empty((copies, count, firsts.max() + length, *layout.frame))
             self.simulator.fill(parameters, whole.reshape(-1, *whole.shape[2:]), copies)
+            whole = self.design.extended(whole)
             values = np.moveaxis(whole[:, np.arange(count)[:, None], firsts[:, None] + np.arange(length)], 0, -1)
         return values / self.design.deviations[:, None]
 
 
 def _frame_numbers(layout: OutputLayout, starts: Floats, length: int) -> np.ndarray:
     """The frame of the run at which each window starts. Refuses one that is between frames, or too late."""
+    if layout.time is None:
+        return np.zeros(len(starts), int)
     numbers = (starts - layout.times[0]) / layout.dt
     if (np.abs(numbers - numbers.round()) > _OFF_FRAME).any() or numbers.max() + length > len(layout.times) + 0.5:
         raise ProblemError(

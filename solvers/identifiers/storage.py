@@ -22,6 +22,7 @@ from pdsl.results.sampling import Samples
 from pdsl.solvers.identifiers.calibration import Calibration
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.learner import Learner, Recipe
+from pdsl.solvers.identifiers.migration import migrated_weights
 from pdsl.solvers.identifiers.out_of_distribution import OutOfDistributionDetector
 from pdsl.solvers.identifiers.recipes import build
 from pdsl.solvers.settings import make_task
@@ -86,7 +87,7 @@ def read_identifier(
     with reading(path):
         design = Design.from_json(build_statement(metadata["problem"]), metadata["design"], **records["scales"].arrays)
         learner = build(design, Recipe(**metadata["recipe"]), 0, device)
-        learner.load_state_dict(_tensors(records["weights"]))
+        learner.load_state_dict(migrated_weights(learner, _tensors(records["weights"])))
         detector = OutOfDistributionDetector(design, records["familiarity"].arrays)
         return learner, Calibration(**records["calibration"].arrays), detector, metadata["report"]
 

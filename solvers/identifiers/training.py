@@ -25,7 +25,7 @@ from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.batches.draws import check_ranges
-from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, time_of, whole_number
+from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, from_dataset, open_dataset
 from pdsl.solvers.batches.simulation import MOST_RUNS, Watcher, generate, start
@@ -57,6 +57,7 @@ _CALIBRATION_SHARE = 0.03  # of the windows seen in training, which takes about 
 _CALIBRATION_WINDOWS = (96, 8192)  # enough for the 95% level, and for the 99.7% level in each class of noise
 _CALIBRATION_VALUES = 2e7  # held at once
 
+_STEADY = ("cnn", "convlstm")  # the papers' networks scale along time, or forecast it
 _SERIES_WINDOW = 100  # frames by default, as in the papers
 _FRAME_WINDOW = 10
 _LEAST_WINDOW = 4  # frames, for a difference that shows the noise
@@ -99,8 +100,6 @@ def train(
     recipe = recipe_named(method)
     task, group = start(recipe.name, tol, seed, max_seconds, device, progress)
     check_ranges(statement)
-    if time_of(statement) is None:
-        raise ProblemError("an identifier reads a stretch of time, and this problem is steady. Fit it with 'solve'.")
     steps = None if steps is None else whole_number("steps", steps, 1)
     if steps is None and not math.isfinite(max_seconds):
         raise ProblemError("give max_seconds a finite budget, or give the number of steps.")
@@ -123,8 +122,9 @@ def train(
     if saved and saved["settings"] != settings:
         raise ProblemError(f"{path} is from a training with another problem or other settings. Name another file.")
 
+    on_cpu = torch.device(task.device).type == "cpu"  # on any other device, the clock alone tells how much fits
     if given is None:
-        count = saved.get("runs") or runs or _usual_runs(layout, max_seconds)
+        count = saved.get("runs") or runs or _usual_runs(layout, max_seconds if on_cpu else math.inf)
         patient = replace(task, deadline=task.deadline + 2 * max_seconds + _GRACE_SECONDS)
         enough_at = math.inf if saved or runs else began + _SIMULATING * max_seconds
         stream = np.random.SeedSequence([task.seed, Stream.RUNS])
@@ -132,7 +132,8 @@ def train(
         given = generate(statement, layout, count, stream, patient, group, memory_gb, True, enough_at)
     examples = WindowDataset(statement, given, window, observed, targets, can_predict, noise)
     learner = build(examples.design, recipe, task.seed, task.device)
-    planned = steps or int(np.clip(_STEPPING * max_seconds / learner.step_seconds, 1, _MOST_STEPS))
+    affordable = _STEPPING * max_seconds / learner.step_seconds if on_cpu else math.inf
+    planned = steps or int(np.clip(affordable, 1, _MOST_STEPS))
     with torch.no_grad():
         learner.prepare(examples, np.random.default_rng([task.seed, Stream.SCALES]), planned)
     loop = TrainingLoop(learner, examples, saved["course"]["steps"] if saved else planned, task, group)
@@ -145,10 +146,11 @@ def train(
             write_checkpoint(path, {"settings": settings, "runs": drawn, "course": asdict(loop.state)}, loop.tensors())
 
     with torch.enable_grad():
-        loop.run(began + (1 - _CALIBRATING) * max_seconds, save)
+        loop.run(began + (1 - _CALIBRATING) * max_seconds, save, by_the_clock=not (steps or on_cpu))
     task.report("calibrating on unseen runs")
     with torch.no_grad():
-        count = _calibration_windows(loop.state.steps * recipe.batch, math.prod(examples.design.shape))
+        taken = loop.state.steps if on_cpu else loop.state.step
+        count = _calibration_windows(taken * recipe.batch, math.prod(examples.design.shape))
         calibration, detector, errors = calibrate(learner, examples, count, task.seed)
     report = {"runs": len(given.values), "steps": loop.state.step, "ended": loop.state.ended, "errors": errors}
     report |= {"diverged": given.notes.get("diverged", 0), "history": loop.state.history}
@@ -181,22 +183,24 @@ def _given_runs(statement: Statement, data: Any, memory_gb: float, **settings: A
 def _checked_window(recipe: Recipe, layout: OutputLayout, window: Any) -> int:
     """The number of frames in a window. Refuses a recipe that does not suit what is recorded."""
     frames = len(layout.times)
-    if frames < _LEAST_WINDOW * (2 if reads_frames(recipe) else 1):
-        raise ProblemError(f"a run has only {frames} times. Give a shorter dt.")
+    if layout.time is None:
+        if recipe.name not in _STEADY:
+            raise ProblemError(f"'{recipe.name}' reads a stretch of time. A steady problem needs 'cnn' or 'convlstm'.")
+        window = whole_number("the window of a steady problem", 1 if window is None else window, 1, 1)
+    else:
+        most = frames // 2 if reads_frames(recipe) else frames  # a forward network needs a window to follow
+        if most < _LEAST_WINDOW:
+            raise ProblemError(f"a run has only {frames} times. Give a shorter dt.")
+        usual = _FRAME_WINDOW if reads_frames(recipe) else _SERIES_WINDOW
+        window = whole_number("window", min(usual, most) if window is None else window, _LEAST_WINDOW, most)
     if not reads_frames(recipe):
-        window = whole_number(
-            "window", min(_SERIES_WINDOW, frames) if window is None else window, _LEAST_WINDOW, frames
-        )
         if window * math.prod(layout.frame) > _MOST_SERIES or math.prod(layout.frame) > _MOST_CHANNELS:
             raise ProblemError(f"'{recipe.name}' reads a few series. Give sensors or a small grid, or use 'convlstm'.")
-        return window
-    if layout.sensors or len(layout.grid) not in (1, 2):
+    elif layout.sensors or len(layout.grid) not in (1, 2):
         raise ProblemError(f"'{recipe.name}' reads frames in one or two dimensions of space. Use 'cnn'.")
-    if min(layout.places.values()) < _LEAST_SIDE:
+    elif min(layout.places.values()) < _LEAST_SIDE:
         raise ProblemError(f"'{recipe.name}' needs a grid of at least {_LEAST_SIDE} points a side.")
-    return whole_number(
-        "window", min(_FRAME_WINDOW, frames // 2) if window is None else window, _LEAST_WINDOW, frames // 2
-    )
+    return int(window)
 
 
 def _can_predict(recipe: Recipe, layout: OutputLayout, unknown: Unknown) -> bool:

@@ -1,4 +1,4 @@
-"""The one training loop: schedule, validation, early stopping, checkpoints, mixed precision and several processes.
+"""The one training loop: schedule, validation, early stopping, checkpoints, CUDA graphs and several processes.
 
 A learner is a network with its loss, and `examples` supplies its minibatches of simulated time windows. The plan is the
 intended number of steps. `group` is the processes that train together, and `group.largest` is a maximum over them.
@@ -9,6 +9,7 @@ import time
 from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,11 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from pdsl.numerics.cuda_graphs import Function, graphed
 from pdsl.solvers.base import Task
 from pdsl.solvers.batches.process_group import ProcessGroup
 from pdsl.solvers.identifiers.dataset import WindowDataset
 from pdsl.solvers.identifiers.layers import AffineLayer
 from pdsl.solvers.identifiers.learner import Learner, Stream
+from pdsl.solvers.identifiers.migration import migrated_weights, widened
 from pdsl.solvers.identifiers.muon import Muon
 
 _CHECKS = 30  # validations in a whole training, unless it is short
@@ -33,7 +36,7 @@ _LEAST_ERROR = 1e-6  # one network's error below this cannot make up for another
 _WARM_UP = 0.02  # of the steps, over which Muon's rate rises while its momentum fills
 _MOST_WARM_UP = 100  # steps: five times the memory of that momentum
 _COOLING = 0.7  # the last share of the steps, over which Muon's rate falls to zero
-_FIRST_LOSS_SCALE = 256.0  # for half precision. torch's default overflows, and wastes the first steps.
+_GRAPH_WARM_UPS = 2  # steps, of which the first makes the optimisers' moments
 _ADAM_BETAS = (0.9, 0.99)  # a short memory of the gradients' size, which falls quickly
 
 
@@ -66,7 +69,8 @@ class TrainingLoop:
         self.state = TrainingState(steps)
         self.best_weights = deepcopy(learner.state_dict())
         self.optimisers = _optimisers(learner)
-        self.mixed = is_mixed(task.device)
+        self._rates = [float(optimiser.defaults["lr"]) for optimiser in self.optimisers]
+        self._updates: dict[object, Function] = {}  # by the shapes of a minibatch
         generator = self._generator(0)
         count = min(_VALIDATION_BATCHES, 1 + steps // _STEPS_PER_VALIDATION_BATCH)
         self._validation = [learner.minibatch(examples, generator, "validation") for _ in range(count)]
@@ -80,15 +84,17 @@ class TrainingLoop:
         """The random generator of one step, so that a resumed training sees the minibatches that it would have seen."""
         return np.random.default_rng([self.task.seed, Stream.MINIBATCHES, number])
 
-    def run(self, until: float, save: Callable[[], None]) -> None:
+    def run(self, until: float, save: Callable[[], None], by_the_clock: bool = False) -> None:
         """Trains until the plan is done or `time.monotonic()` reaches `until`, and leaves the best weights.
 
-        `save` is called after each validation. Ctrl-C ends it early.
+        `save` is called after each validation. Ctrl-C ends it early. With `by_the_clock` the plan is only a limit,
+        and the rate and the validations follow the share of the time that is spent.
         """
         state = self.state
-        device = torch.device(self.task.device).type
-        model = DistributedDataParallel(self.learner, broadcast_buffers=False) if self.group.size > 1 else self.learner
-        scaler = torch.amp.GradScaler(device, init_scale=_FIRST_LOSS_SCALE, enabled=self.mixed)
+        model: nn.Module = self.learner
+        if self.group.size > 1:
+            is_steady = self.learner.design.layout.time is None  # one frame leaves some recurrent weights unused
+            model = DistributedDataParallel(model, broadcast_buffers=False, find_unused_parameters=is_steady)
         began = time.monotonic()
         before = state.done
         state.ended = ""
@@ -96,9 +102,9 @@ class TrainingLoop:
             if not state.history:
                 self._validate()
             while state.done < 1 and state.stale < _PATIENCE:
-                self._step(model, scaler, device)
+                self._step(model)
                 spent = self.group.largest((time.monotonic() - began) / max(until - began, 1e-9))
-                state.done = max(state.step / state.steps, self._hurried(before, spent))
+                state.done = max(state.step / state.steps, self._hurried(before, spent, by_the_clock))
                 if state.done * self._checks >= state.checks:
                     self._validate()
                     save()
@@ -110,38 +116,44 @@ class TrainingLoop:
             save()
         self.learner.load_state_dict(self.best_weights)
 
-    def _hurried(self, before: float, spent: float) -> float:
+    def _hurried(self, before: float, spent: float, by_the_clock: bool) -> float:
         """The fraction of the plan that must count as done, to end in time, when the fraction `spent` of the time is
         gone.
 
         `before` was done when this call of `run` began. Early on the result is zero, so a slow start changes nothing.
         """
-        return before + (1 - before) * spent if spent > 1 - _COOLING else 0.0
+        return before + (1 - before) * spent if by_the_clock or spent > 1 - _COOLING else 0.0
 
-    def _step(self, model: nn.Module, scaler: torch.amp.GradScaler, device: str) -> None:
+    def _step(self, model: nn.Module) -> None:
         """One step of the optimisers, on this process's part of a new minibatch."""
         state = self.state
         group = self.group
         recipe = self.learner.recipe
-        minibatch = self.learner.minibatch(self.examples, self._generator(1 + state.step), "training", group.size)
-        with torch.autocast(device, torch.float16, enabled=self.mixed):
-            loss = model(*(part[group.rank :: group.size] for part in minibatch))
-        self.learner.zero_grad()
-        scaler.scale(loss).backward()
         if recipe.optimiser == "muon":
             warming = (state.step + 1) / min(_WARM_UP * state.steps + 1, _MOST_WARM_UP)
             factor = min(1.0, warming, (1 - state.done) / _COOLING)
         else:
             factor = 0.5 ** math.floor(state.done * (recipe.halvings + 1))
-        for optimiser in self.optimisers:
-            scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(self.learner.parameters(), 1.0 if recipe.optimiser == "muon" else math.inf)
-        for optimiser in self.optimisers:
-            for settings in optimiser.param_groups:
-                settings["lr"] = factor * optimiser.defaults["lr"]
-            scaler.step(optimiser)
-        scaler.update()
+        for optimiser, rate in zip(self.optimisers, self._rates):
+            optimiser.param_groups[0]["lr"].fill_(factor * rate)
+        minibatch = self.learner.minibatch(self.examples, self._generator(1 + state.step), "training", group.size)
+        if group.size > 1:  # whose exchange of gradients cannot be captured
+            self._update(model, *(part[group.rank :: group.size] for part in minibatch))
+        else:
+            if (shapes := tuple(part.shape for part in minibatch)) not in self._updates:
+                self._updates[shapes] = graphed(partial(self._update, model), minibatch[0].device, _GRAPH_WARM_UPS)
+            self._updates[shapes](*minibatch)
         state.step += 1
+
+    def _update(self, model: nn.Module, *minibatch: Tensor) -> list[Tensor]:
+        """Moves the weights against the loss's gradient. It reads nothing back, so that it can be one CUDA graph."""
+        self.learner.zero_grad()
+        model(*minibatch).backward()
+        if self.learner.recipe.optimiser == "muon":
+            nn.utils.clip_grad_norm_(self.learner.parameters(), 1.0)
+        for optimiser in self.optimisers:
+            optimiser.step()
+        return []
 
     def _validate(self) -> None:
         """Records the errors on the validation windows, and keeps the weights if they are the best so far."""
@@ -176,30 +188,29 @@ class TrainingLoop:
             return {key.removeprefix(prefix): value for key, value in tensors.items() if key.startswith(prefix)}
 
         self.state = state
-        self.learner.load_state_dict(under("best/"))
+        self.learner.load_state_dict(migrated_weights(self.learner, under("best/")))
         self.best_weights = deepcopy(self.learner.state_dict())
-        self.learner.load_state_dict(under("now/"))
+        self.learner.load_state_dict(migrated_weights(self.learner, under("now/")))
+        names = {id(weight): name for name, weight in self.learner.named_parameters()}
         for number, optimiser in enumerate(self.optimisers):
             states: dict[int, dict[str, Any]] = {}
             for path, value in under(f"{number}/").items():
                 index, key = path.split("/")
-                states.setdefault(int(index), {})[key] = value.float()
+                name = names[id(optimiser.param_groups[0]["params"][int(index)])]
+                states.setdefault(int(index), {})[key] = widened(self.learner, name, value.float())
             optimiser.load_state_dict(optimiser.state_dict() | {"state": states})
 
 
-def is_mixed(device: str) -> bool:
-    """Whether to train in mixed precision. That is float16, since the three digits of bfloat16 would show."""
-    return device.startswith("cuda")
-
-
 def _optimisers(learner: Learner) -> list[torch.optim.Optimizer]:
-    """Adam for all weights, or Muon for the hidden layers' matrices and Adam for the rest."""
+    """Adam for all weights, or Muon for the hidden layers' matrices and Adam for the rest.
+
+    Their rates are tensors, which can change under a CUDA graph.
+    """
     recipe = learner.recipe
+    adam = partial(torch.optim.Adam, fused=True, capturable=learner.means.is_cuda)
+    rate = learner.means.new_tensor(recipe.rate, dtype=torch.float32)
     if recipe.optimiser == "adam":
-        return [torch.optim.Adam(learner.parameters(), recipe.rate)]
+        return [adam(learner.parameters(), rate)]
     matrices = [layer.weight for layer in learner.modules() if isinstance(layer, AffineLayer) and not layer.is_output]
     rest = [weight for weight in learner.parameters() if not any(weight is matrix for matrix in matrices)]
-    return [
-        Muon(matrices, recipe.rate),
-        torch.optim.Adam(rest, recipe.rate / 2, _ADAM_BETAS, fused=True),
-    ]
+    return [Muon(matrices, rate), adam(rest, rate / 2, _ADAM_BETAS)]

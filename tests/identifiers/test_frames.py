@@ -1,5 +1,8 @@
 """The ConvLSTM, and the coupled networks that read frames."""
 
+from copy import deepcopy
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -70,6 +73,53 @@ def test_the_forecast_beats_the_last_frame(frame_reader, unseen):
     assert np.linalg.norm(forecast - frames[:, 6:28]) < 0.1 * np.linalg.norm(frames[:, 5:6] - frames[:, 6:28])
     with pytest.raises(pdsl.ProblemError, match="window 0 gets no forecast"):
         frame_reader.forecast(3 * frames[:, :6], steps=6)
+
+
+def zeroed(identifier, network):
+    learner = deepcopy(identifier.learner)
+    for weight in getattr(learner, network).parameters():
+        weight.data.zero_()
+    return replace(identifier, learner=learner)
+
+
+@pytest.mark.slow
+def test_a_clean_window_is_read_as_well_as_by_the_quotient_that_the_network_is_fed(frame_reader, unseen):
+    frames, r = unseen[0][:, 10:16], unseen[1]
+    learner = frame_reader.learner
+    quotient = learner._local_estimates(learner.tensor(frames))[0][:, -1, :, 0].numpy()
+    design = learner.design
+    fed = 0.65 + 0.35 * (quotient * design.spreads + design.centres)
+    assert relative(frame_reader.identify(frames)["r"].value, r) < 1.1 * relative(fed, r)
+
+
+@pytest.mark.slow
+def test_the_inverse_network_earns_its_place_in_noise(rod, unseen):
+    identifier = rod.train("convlstm", window=6, dt=0.01, grid=33, runs=100, steps=120, noise="1%")
+    clean, r = unseen
+    frames = clean[:, :6] * (1 + 0.01 * np.random.default_rng(0).standard_normal(clean[:, :6].shape))
+    error = relative(identifier.identify(frames)["r"].value, r)
+    assert error < 0.6 * relative(zeroed(identifier, "inverse_network").identify(frames)["r"].value, r)
+    assert error < min(relative(identifier.regress(frames, smoothing)["r"], r) for smoothing in range(3))
+
+
+@pytest.mark.slow
+def test_the_forward_network_earns_its_place_on_a_nonlinear_wave():
+    problem = pdsl.Problem(
+        domain={"x": [0, 1], "t": [0, 0.5]},
+        periodic="x",
+        fields="u",
+        unknowns={"a": {"range": [0.3, 0.7]}, "c": {"range": [0.5, 1]}},
+        equations="u_t + u*u_x = 0.03*u_xx",
+        conditions="u(x, 0) = c + a*sin(2*pi*x)",
+    )
+    settings = {"dt": 0.025, "grid": 24, "tol": 1e-3}
+    identifier = problem.train("convlstm", window=5, runs=60, steps=200, noise=0, **settings)
+    frames = problem.simulate(runs=8, seed=1, **settings).u.values[..., None]
+    errors = [
+        np.linalg.norm(own.forecast(frames[:, :5], steps=15, check=False) - frames[:, 5:20])
+        for own in (identifier, zeroed(identifier, "forward_network"))
+    ]
+    assert errors[0] < 0.7 * errors[1]
 
 
 def test_two_fields_in_two_dimensions_with_a_flux_form_and_a_constant():

@@ -1,9 +1,11 @@
 """The loop: seeds, checkpoints, stopping, precision and several processes."""
 
+import json
 import os
 import subprocess
 import sys
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -59,17 +61,6 @@ def test_it_stops_when_nothing_is_gained(oscillator, monkeypatch):
 def test_a_budget_that_is_too_short_still_gives_an_identifier(oscillator):
     report = oscillator.train(**SMALL | {"steps": 10**6}, max_seconds=0.5).report
     assert report["ended"] == "time" and 0 < report["steps"] < 10**6
-
-
-@pytest.mark.parametrize("method", ["cnn", "convlstm"])
-@pytest.mark.slow
-def test_mixed_precision_learns(oscillator, rod, method, device, monkeypatch):
-    monkeypatch.setattr(training_loop, "is_mixed", lambda device: True)
-    problem, settings = (
-        (oscillator, SMALL) if method == "cnn" else (rod, {"window": 4, "dt": 0.03, "grid": 16, "runs": 12})
-    )
-    history = problem.train(method, **settings | {"steps": 15}, device=device).report["history"]
-    assert history[-1][1] < history[0][1]
 
 
 SCRIPT = """
@@ -129,3 +120,36 @@ def test_two_processes_agree_with_one(tmp_path):
 def test_faulty_settings(oscillator, settings, message):
     with pytest.raises(pdsl.ProblemError, match=message):
         oscillator.train(**SMALL | settings)
+
+
+ON_A_PRETEND_DEVICE = """
+import contextlib, sys, numpy, torch, pdsl
+from tests import pretend_device
+torch.set_num_threads(1)
+device = pretend_device.install()
+rod = pdsl.Problem.load(sys.argv[1])
+data = rod.simulate(runs=12, dt=0.04, grid=16, tol=1e-3)
+for method in ("cnn", "convlstm"):
+    counting, tallies = contextlib.ExitStack(), []
+    def watch(progress):
+        if progress.activity.startswith("step 4,"):
+            tallies.append(counting.enter_context(pretend_device.counted()))
+        if progress.activity.startswith("step 6,"):
+            counting.close()
+    settings = {"window": 4, "data": data, "steps": 7}
+    there, here = rod.train(method, device=device, progress=watch, **settings), rod.train(method, **settings)
+    values = [own.identify(data.isel(t=slice(4)))["r"].value for own in (there, here)]
+    assert numpy.allclose(*values, atol=1e-2), method
+    print(tallies[0].summary(2))
+"""
+
+
+@pytest.mark.slow
+def test_a_step_on_a_device_is_one_graph_that_learns_as_the_processor_does(rod, tmp_path):
+    (path := tmp_path / "rod.yaml").write_text(json.dumps(rod.statement.source))
+    command = [sys.executable, "-c", ON_A_PRETEND_DEVICE, str(path)]
+    lines = subprocess.run(command, cwd=Path(__file__).parents[2], stdout=subprocess.PIPE, text=True, check=True).stdout
+    for line in lines.splitlines():
+        launches, _, waits, *_ = line.split()
+        assert float(launches) < 20 and float(waits) == 0
+    assert len(lines.splitlines()) == 2

@@ -1,0 +1,105 @@
+"""What each network of `convlstm` adds, beside what can be had without it.
+
+    python -m benchmarks.identifiers.ablations [plate] [sparse] [waves] [--steps 1000] [--runs 160] [--grid 64]
+
+`plate` reads the first ten frames of eight new plates of `learn_diffusivity`, and `sparse` does so with frames ten
+times further apart. A full fit by `solve` is the limit. `waves` forecasts 90 frames of Burgers' equation in a plane.
+Errors are ratios of L2 norms.
+"""
+
+import argparse
+from copy import deepcopy
+from dataclasses import replace
+
+import numpy as np
+
+import pdsl
+from tutorials.common import print_table
+
+WINDOW = 10
+NEW_RUNS = 8
+PATIENT = {"max_seconds": 1e5}
+
+
+def relative(values, truths):
+    return float(np.mean([np.linalg.norm(one - truth) / np.linalg.norm(truth) for one, truth in zip(values, truths)]))
+
+
+def zeroed(identifier, *parts):
+    """A copy in which the weights and buffers whose names start so are zero."""
+    learner = deepcopy(identifier.learner)
+    for name, tensor in learner.state_dict().items():
+        if name.startswith(parts):
+            tensor.zero_()
+    return replace(identifier, learner=learner)
+
+
+def fitted(problem, run, frames, noise):
+    """The diffusivity by a full fit to one window."""
+    t, x, y = np.meshgrid(run.t[:WINDOW], run.x, run.y, indexing="ij")
+    data = {"t": t.ravel(), "x": x.ravel(), "y": y.ravel(), "u": frames.ravel()}
+    data = {name: values[data["u"] != 0] for name, values in data.items()}  # an exact zero has no deviation
+    solution = problem.with_data(data, noise=f"{noise}*u").solve(**PATIENT)
+    return solution["r"](x=x[0], y=y[0])
+
+
+def plate(dt, options):
+    problem = pdsl.Problem.load("learn_diffusivity")
+    if dt * 2 * WINDOW > 0.2:
+        source = problem.statement.source
+        problem = pdsl.Problem(**{**source, "domain": {**source["domain"], "t": [0, 2 * WINDOW * dt]}})
+    settings = {"dt": dt, "grid": options.grid, **PATIENT}
+    # A stated noise is varied from 0.3 to 1.5 times, and a quarter of the windows stay clean.
+    training = {"runs": options.runs, "steps": options.steps, "noise": "3.3%", "tol": 1e-3}
+    identifier = problem.train("convlstm", window=WINDOW, **training, **settings)
+    runs = problem.simulate(runs=NEW_RUNS, seed=1, **settings)
+    clean, r = runs.u.values[:, :WINDOW, ..., None], runs.r.values
+    rows = []
+    for noise in (0, 0.01, 0.05):
+        frames = clean * (1 + noise * np.random.default_rng(0).standard_normal(clean.shape))
+        found = [own.identify(frames)["r"].value for own in (identifier, zeroed(identifier, "inverse_network"))]
+        regression = min(relative(identifier.regress(frames, smoothing)["r"], r) for smoothing in range(3))
+        rows.append([f"{noise:.0%}", *(relative(values, r) for values in found), regression, ""])
+        if noise and options.fits:
+            rows[-1][-1] = relative([fitted(problem, runs, own, noise) for own in frames[: options.fits]], r)
+    header = ["noise", "convlstm", "inverse network zeroed", "best regression", "full fit"]
+    print_table(f"Frames {dt} apart, after {options.steps:,} steps", header, rows)
+
+
+def waves(options):
+    problem = pdsl.Problem(
+        domain={"x": [0, 1], "y": [0, 1], "t": [0, 0.5]},
+        periodic=["x", "y"],
+        fields="u",
+        unknowns={"nu": {"range": [0.02, 0.05]}, "a": {"range": [0.3, 0.7]}, "c": {"range": [0.4, 0.8]}},
+        equations="u_t + u*(u_x + u_y) = nu*laplace(u)",
+        conditions="u(x, y, 0) = c + a*sin(2*pi*x)*cos(2*pi*y)",
+    )
+    settings = {"dt": 0.005, "grid": options.grid, "tol": 1e-3, **PATIENT}
+    identifier = problem.train("convlstm", window=WINDOW, runs=options.runs, steps=options.steps, noise=0, **settings)
+    frames = problem.simulate(runs=NEW_RUNS, seed=1, **settings).u.values[..., None]
+    future = frames[:, WINDOW : WINDOW + 90]
+    forecasters = {
+        "convlstm": identifier,
+        "forward network zeroed": zeroed(identifier, "forward_network"),
+        "linear trend alone": zeroed(identifier, "forward_network", "mean_run_gain"),
+    }
+    rows = [
+        [name, relative(own.forecast(frames[:, :WINDOW], 90, check=False), future)] for name, own in forecasters.items()
+    ]
+    print_table(f"A forecast of 90 frames, after {options.steps:,} steps", ["by", "error"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", default=["plate", "sparse", "waves"])
+    for name, default in {"steps": 1000, "runs": 160, "grid": 64, "fits": NEW_RUNS}.items():
+        parser.add_argument(f"--{name}", type=int, default=default)
+    chosen = parser.parse_args()
+    studies = {
+        "plate": lambda: plate(0.002, chosen),
+        "sparse": lambda: plate(0.02, chosen),
+        "waves": lambda: waves(chosen),
+    }
+    for study in chosen.studies:
+        studies[study]()
