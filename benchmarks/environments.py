@@ -14,7 +14,8 @@ def python_for(runner):
     """Return the interpreter that can import a runner."""
     if runner.startswith("pdsl"):
         return Path(sys.executable)
-    name, create = ("dedalus", _create_conda) if runner == "dedalus" else ("pypi", _create_venv)
+    name = runner if runner in ("dedalus", "pypesto") else "pypi"
+    create = _create_conda if name == "dedalus" else _create_venv
     folder = PEERS / name
     if not folder.exists():
         print(f"Installing {folder}", file=sys.stderr)

@@ -132,6 +132,22 @@ class BoundedLeastSquares:
         return self._step_along(moves), length
 
 
+def secant_update(rows: Floats, step: Floats, change: Floats) -> Floats:
+    """Rows whose Gram matrix S stands for what JᵀJ lacks of the Hessian, once a step has shown that S step = change.
+
+    This is the BFGS update, after S is shrunk to the curvature that was met: Dennis, Gay and Welsch, An adaptive
+    nonlinear least-squares algorithm, ACM Transactions on Mathematical Software 7 (1981). Where that curvature is not
+    positive there are no rows, and Gauss-Newton is left to itself.
+    """
+    met = float(step @ change)
+    if not met > 0:
+        return rows[:0]
+    moved = rows @ step
+    if (expected := float(moved @ moved)) > 0:
+        rows = min(1.0, met / expected) ** 0.5 * (rows - np.outer(moved, moved @ rows) / expected)
+    return triangular(np.vstack([rows, change / met**0.5]))
+
+
 def solve_normal_equations(normals: Any, right: Any) -> Any:
     """The Gauss-Newton steps of a batch whose priors keep it well conditioned, for numpy's or torch's arrays.
 

@@ -84,7 +84,9 @@ def _aliased_values(
             nearest = _POWERS[np.abs(_POWERS - power).argmin()]
             value = float(values[index] * ratio ** (1 / nearest))
             is_possible = unknown.lower < value < unknown.upper and (unknown.bounded or ratio < _WELL_SAMPLED)
-            if abs(power - nearest) < _POWER_PRECISION and is_possible:
+            # The frequency would be infinite within such a range, so the power holds only nearby, as for a start.
+            spans_a_pole = nearest < 0 and unknown.lower < 0 < unknown.upper and ratio > _WELL_SAMPLED
+            if abs(power - nearest) < _POWER_PRECISION and is_possible and not spans_a_pole:
                 yield index, value, is_slowest
 
 

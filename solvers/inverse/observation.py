@@ -172,6 +172,35 @@ class JetInterpolation:
         return sparse.csr_array(self._system.observe(self._jet_in_space, places))
 
 
+class LumpedInterpolation:
+    """As `JetInterpolation`, for a field that varies only in time. The matrix in time is shared with other fields."""
+
+    def __init__(self, system: Discretisation, jet: JetVariable, in_time: sparse.csr_array) -> None:
+        """`in_time` takes values at the nodes of all steps to the jet variable's derivative at the readings."""
+        self._weights = sparse.csr_array(system.observe(JetVariable(jet.field), {})).toarray()[0]
+        self._unknowns = np.flatnonzero(self._weights)
+        self._in_time = in_time
+
+    def __call__(self, nodes: Floats) -> Floats:
+        at_nodes = sum(self._weights[unknown] * nodes[:, unknown] for unknown in self._unknowns)
+        return np.asarray(self._in_time @ np.reshape(at_nodes, (-1, nodes.shape[-1])))
+
+    def add_transposed(self, weights: Floats, nodes: Floats) -> None:
+        at_nodes = (self._in_time.T @ weights).reshape(nodes[:, 0].shape)
+        for unknown in self._unknowns:
+            nodes[:, unknown] += self._weights[unknown] * at_nodes
+
+
+def _matrix_in_time(steps: RadauSteps, times: Floats, order: int) -> sparse.csr_array:
+    """The matrix from values at the nodes of all steps to their derivative of that order at these times."""
+    step_of = steps.locate(times)
+    weights = steps.interpolation(step_of, times, order)
+    nodes = weights.shape[1]
+    columns = step_of[:, None] * nodes + np.arange(nodes)
+    pointers = nodes * np.arange(len(times) + 1)
+    return sparse.csr_array((weights.ravel(), columns.ravel(), pointers), (len(times), len(steps) * nodes))
+
+
 def _changes(keys: Sequence[np.ndarray], count: int) -> np.ndarray:
     """Flags the first of so many entries, and those at which any of the keys differs from the entry before."""
     flags = np.arange(count) == 0
@@ -215,12 +244,20 @@ class ObservationOperator:
         return self._from_nodes(on_nodes.swapaxes(1, 2)), np.sum(direct, axis=0)
 
     @cached_property
-    def _interpolations(self) -> list[list[JetInterpolation]]:
+    def _interpolations(self) -> list[list[JetInterpolation | LumpedInterpolation]]:
         """For each sensor, the interpolation of each of its jet variables."""
-        return [
-            [JetInterpolation(self.system, self.steps, jet, sensor.observed) for jet in sensor.jet_variables]
-            for sensor in self.sensors
-        ]
+        return [list(self._interpolations_of(sensor)) for sensor in self.sensors]
+
+    def _interpolations_of(self, sensor: Sensor) -> Iterator[JetInterpolation | LumpedInterpolation]:
+        plan, observed = self.system.plan, sensor.observed
+        in_time: dict[int, sparse.csr_array] = {}  # by the order of the derivative
+        for jet in sensor.jet_variables:
+            if not plan.march or jet.at or plan.statement.fields[jet.field] != (plan.march.coordinate,):
+                yield JetInterpolation(self.system, self.steps, jet, observed)
+                continue
+            if (order := len(jet.derivative)) not in in_time:
+                in_time[order] = _matrix_in_time(self.steps, observed.points[plan.march.coordinate], order)
+            yield LumpedInterpolation(self.system, jet, in_time[order])
 
     def _jets(self, solved: Floats) -> Iterator[list[Floats]]:
         """Each sensor's jet variables, as (readings, columns)."""

@@ -222,12 +222,8 @@ def _holding(problem: InverseProblem, index: int, position: Floats) -> InversePr
 def fit_holding(near: Iterate, index: int, position: Floats) -> Iterate | None:
     """The best fit with one constant held where `position` has it, or None if that cannot be solved."""
     problem = _holding(near.problem, index, position)
-
-    def is_settled(iterate: Iterate) -> bool:
-        return iterate.greatest_decrease < _HELD_SETTLED
-
     try:
         prediction = problem.model.adapted(problem.model.predict(problem.space.values(position), near.prediction))
-        return fisher_scoring(problem, position, prediction, _HELD_STEPS, is_settled, near.assumed_dof)
+        return fisher_scoring(problem, position, prediction, _HELD_STEPS, dof=near.assumed_dof, enough=_HELD_SETTLED)
     except Unsolvable:
         return None

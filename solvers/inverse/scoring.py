@@ -2,6 +2,7 @@
 
 It is iteratively reweighted least squares, with the weights of `Likelihood.weighted_residuals`: Green, Iteratively
 reweighted least squares for maximum likelihood estimation, Journal of the Royal Statistical Society B 46 (1984).
+Where that crawls, the curvature that large residuals add is learnt from the steps, by `secant_update`.
 
 A position is a vector of search coordinates: the unknown constants, then the coefficients of each unknown function's
 series, or expansion. The cost is the negative log posterior. A reading is a measured value, and a prediction holds the
@@ -17,7 +18,15 @@ from functools import cached_property
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.numerics.gauss_newton import BoundedLeastSquares, Flags, Members, TrialSteps, gauss_newton, triangular
+from pdsl.numerics.gauss_newton import (
+    BoundedLeastSquares,
+    Flags,
+    Members,
+    TrialSteps,
+    gauss_newton,
+    secant_update,
+    triangular,
+)
 from pdsl.solvers.base import Task
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable
@@ -29,6 +38,8 @@ _SETTLED = 1e-4  # 0.014 standard errors
 _SETTLED_PER_COEFFICIENT = 2e-3  # a function's prior is chosen anew at each step, so it never settles as well
 _FUTILE = 0.01  # of what is settled: a trust region that allows no more has met the model's own error
 _CONVERGED = 0.1  # half a standard error: an iteration that stops further off has not found the minimum
+_CRAWLING = 1.0  # steps that gain less are near a minimum, where secants show the curvature that the residuals add
+_DOUBT = 10.0  # times the gain that is left under that curvature, which a few steps have shown only roughly
 _BELIEVED_RADIUS = 1.0  # bold steps
 
 _PRIOR_UPDATES = 25  # steps, after which the priors are fixed, since two of them can take turns for ever
@@ -174,8 +185,19 @@ class Iterate:
         return self.likelihood.decorrelated((other.fitted - self.prediction.fitted) * self.weights)
 
     @cached_property
+    def gradient(self) -> Floats:
+        """The cost's derivatives by the search coordinates."""
+        return np.asarray(self._right @ self.matrix)
+
+    @cached_property
     def _subproblem(self) -> BoundedLeastSquares:
-        """The trust-region subproblem here, which knows the coordinates that rest on a bound."""
+        return self.subproblem(np.zeros((0, len(self.position))))
+
+    def subproblem(self, curvature: Floats) -> BoundedLeastSquares:
+        """The trust-region subproblem here, which knows the coordinates that rest on a bound.
+
+        The Gram matrix of the rows of `curvature` is added to the information.
+        """
         space = self.problem.space
         # A coordinate that has no scale gets the step by which it alone could explain the residuals.
         norms = np.linalg.norm(self.matrix, axis=0)
@@ -185,7 +207,8 @@ class Iterate:
             scales[space.columns[name]] = scales[space.columns[name].start]
         precision = self.problem.model.precision / _PRECISION_MARGIN
         at_lower, at_upper = self.position <= space.lower, self.position >= space.upper
-        return BoundedLeastSquares(self.matrix, self._right, scales, at_lower, at_upper, precision)
+        matrix, right = np.vstack([self.matrix, curvature]), np.append(self._right, np.zeros(len(curvature)))
+        return BoundedLeastSquares(matrix, right, scales, at_lower, at_upper, precision)
 
 
 def fisher_scoring(
@@ -196,15 +219,17 @@ def fisher_scoring(
     give_up: Callable[[Iterate], bool] = lambda iterate: False,
     dof: float | None = None,
     adapting: bool = True,
+    enough: float = 0.0,
 ) -> Iterate:
     """Goes downhill until it has converged, is stuck, or should give up. Raises Unsolvable only at the start.
 
     Unless it is `adapting`, the model keeps the discretisation of `prediction` however poor that becomes.
 
-    It returns the last iterate. `dof` is a first value for the degrees of freedom that the unknowns use up.
+    It returns the last iterate. `dof` is a first value for the degrees of freedom that the unknowns use up. It also
+    stops once no more than `enough` is left to gain.
     """
     dof = float(problem.space.constant_count) if dof is None else dof
-    scoring = _Scoring(Iterate(problem, position, prediction, dof, update_priors=True), give_up, adapting)
+    scoring = _Scoring(Iterate(problem, position, prediction, dof, update_priors=True), give_up, adapting, enough)
     gauss_newton(scoring, np.ones(1), most_steps)
     end = scoring.current
     end.converged = end.greatest_decrease <= _CONVERGED * (1 + end.dof if problem.space.expansions else 1)
@@ -225,12 +250,14 @@ def is_on_a_plateau(iterate: Iterate) -> bool:
 class _Scoring:
     """One fit, as the batch of one that `gauss_newton` drives. So `members`, which picks fits, is not used."""
 
-    def __init__(self, start: Iterate, give_up: Callable[[Iterate], bool], adapting: bool) -> None:
+    def __init__(self, start: Iterate, give_up: Callable[[Iterate], bool], adapting: bool, enough: float) -> None:
         """`give_up` may end the descent at any iterate. With `adapting`, the model may change its mesh and steps."""
         self.current = start
         self._problem = start.problem
         self._give_up = give_up
         self._adapting = adapting
+        self._enough = enough
+        self._curvature = np.zeros((0, len(start.position)))  # rows for what the information lacks of the Hessian
         self._steps = 0
         self._trial_position = start.position
         self._trial = start.prediction
@@ -241,8 +268,15 @@ class _Scoring:
         current = self.current
         settled = _SETTLED + (_SETTLED_PER_COEFFICIENT * current.dof if self._problem.space.expansions else 0)
         self._trial_position, length = current.step(radii[0])
-        predicted = current.predicted_decrease(self._trial_position - current.position)
-        finished = current.greatest_decrease <= settled or 0 < predicted < _FUTILE * settled or self._give_up(current)
+        left = current.greatest_decrease
+        if len(self._curvature):
+            subproblem = current.subproblem(self._curvature)
+            step, length = subproblem.step(radii[0])
+            self._trial_position = self._problem.space.clipped(current.position + step)
+            left = min(left, _DOUBT * subproblem.greatest_decrease)
+        step = self._trial_position - current.position
+        predicted = current.predicted_decrease(step) - np.square(self._curvature @ step).sum() / 2
+        finished = left <= max(settled, self._enough) or 0 < predicted < _FUTILE * settled or self._give_up(current)
         return TrialSteps(np.array([length]), np.array([predicted]), np.array([not finished]))
 
     def decrease(self, members: Members) -> Floats:
@@ -261,8 +295,15 @@ class _Scoring:
         try:
             prediction = problem.model.adapted(self._trial) if self._adapting else self._trial
             update_priors = self._steps < _PRIOR_UPDATES
-            self.current = Iterate(problem, self._trial_position, prediction, self.current.dof, update_priors)
+            moved = Iterate(problem, self._trial_position, prediction, self.current.dof, update_priors)
         except Unsolvable:
             return np.array([False])
+        if problem.space.expansions or self.current.cost - moved.cost > _CRAWLING:
+            self._curvature = self._curvature[:0]
+        else:
+            step = moved.position - self.current.position
+            unexplained = moved.gradient - self.current.gradient - (moved.matrix @ step) @ moved.matrix
+            self._curvature = secant_update(self._curvature, step, unexplained)
+        self.current = moved
         self._steps += 1
         return np.array([True])
