@@ -98,7 +98,7 @@ def variables_of(statement: Statement, expression: Expr) -> frozenset[str]:
     if jet := JetVariable.of(expression):
         places = [dict(jet.at).get(name, name) for name in statement.fields[jet.field]]
         return frozenset(place for place in places if isinstance(place, str))
-    return frozenset({expression.name} - set(statement.parameters))
+    return frozenset(() if expression.name in statement.parameters else [expression.name])
 
 
 @lru_cache(maxsize=1024)

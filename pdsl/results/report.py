@@ -29,6 +29,6 @@ class Report:
     audit: str = ""  # what the answer was audited against; empty if it was not
     notes: tuple[str, ...] = ()  # what else the user should know of this answer
     eigenvalue_error: float = 0.0  # absolute, of the eigenvalue of a mode
-    # Where a bound moves or is infinite: the "stretches" and the "gap" of the map to the box that was solved on, the
-    # part that the error is "measured" over, and by field, coordinate and side the "degrees" of the far field.
+    # Where a bound moves or is infinite: the "cuts", "stretches" and "gap" of the map to the box that was solved on,
+    # the part that the error is "measured" over, and by field, coordinate and side the "degrees" of the far field.
     open_ends: Mapping[str, Any] = field(default_factory=dict)

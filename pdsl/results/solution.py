@@ -16,6 +16,7 @@ from sympy import Expr
 
 from pdsl.fields.base import using
 from pdsl.language.build import parse_complex, parse_expression
+from pdsl.language.cuts import at_own_cuts
 from pdsl.language.derived_units import unit_label
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.tables import notes_on_tables
@@ -52,7 +53,7 @@ class Solution(SolutionData):
             return self.identified(str(expression))
         if isinstance(expression, str) and expression in self.fields:
             return Quantity.of(self, expression)
-        real, imaginary = parse_complex(self.statement, expression)
+        real, imaginary = (at_own_cuts(self.statement, part) for part in parse_complex(self.statement, expression))
         if imaginary == 0:
             return Quantity(self, str(expression), real)
         parts = Quantity(self, f"re({expression})", real), Quantity(self, f"im({expression})", imaginary)

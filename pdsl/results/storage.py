@@ -14,6 +14,7 @@ from pdsl.compiler.mapped_field import in_user_coordinates, with_swept_domain
 from pdsl.fields.base import Field, Record, restore
 from pdsl.language.build import build_statement
 from pdsl.language.coordinate_maps import CoordinateMap
+from pdsl.language.cuts import with_cuts
 from pdsl.language.errors import ProblemError
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.data import SolutionData
@@ -84,6 +85,7 @@ def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, SolutionData | 
         companion = restored("companion") if metadata["has_companion"] else None
         fields = restored("fields")
         if report.open_ends:  # the records are those of the fields on the box that was solved on
+            statement = with_cuts(statement, report.open_ends["cuts"])
             mapping = CoordinateMap(statement, report.open_ends["stretches"], report.open_ends["gap"])
             statement = with_swept_domain(mapping, fields)
             fields, companion = (

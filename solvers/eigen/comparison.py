@@ -49,7 +49,7 @@ def compared(fine: Spectrum, coarse: Spectrum, count: int, tol: float, usual_roo
     changes = np.array(
         [abs(root - coarse.roots[pairs[i]]) if i in pairs else np.inf for i, root in enumerate(fine.roots)]
     )
-    changes = changes + fine.rounding + _ROUNDING * np.abs(fine.roots)
+    changes = changes + _LATITUDE * fine.rounding + _ROUNDING * np.abs(fine.roots)
     roots, sizes = _with_zeros(fine.roots, changes, tol, usual_root)
     changes = np.maximum(changes, np.abs(fine.roots - roots))
     sampler = _Sampler(fine, coarse)

@@ -26,6 +26,7 @@ from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import OutOfTime, Progress, Stalled, Task
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.discretisation.estimator import SLOW_RATIO, SMOOTH_RATIO, ErrorEstimator, remainder_factor
+from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.eigen.adaptive import AdaptiveModes, TooFewModes
 from pdsl.solvers.eigen.comparison import compared
 from pdsl.solvers.eigen.lowering import Eigenproblem
@@ -37,6 +38,7 @@ _MOST_MODES = 2000  # the basis of the iteration has twice as many vectors, and 
 _MOST_PASSES = 12
 _TIGHTENING = 8  # of the target, from one pass to the next
 _LEAST_TARGET = 1e-12  # the iteration leaves about a tenth of this in a mode
+_NARROW = 1e-3  # of a period: a feature that evenly spaced nodes are too costly for, so that the axis gets cells
 _PATIENCE = 3  # passes in which the change does not halve, after which refinement is given up
 _ROUNDING_LEVEL = 1e-7  # changes that stall below it are taken for rounding errors
 
@@ -68,7 +70,11 @@ def checked_modes(
     except Unsupported as reason:
         raise ProblemError(f"{solver.name} cannot take this problem: {reason}.") from None
     except TooFewModes as few:
-        found = f"only {few.count} modes, not {count}" if few.count else f"no mode for any value of {problem.name}"
+        found = (
+            f"only {few.count} of the {count} modes that were asked for"
+            if few.count
+            else f"no mode for any value of {problem.name}"
+        )
         raise ProblemError(f"this problem has {found}.") from None
     except np.linalg.LinAlgError:
         raise run.failure("A coefficient has no finite value in parts of the domain.") from None
@@ -133,6 +139,7 @@ class _ModeRun:
         modes = AdaptiveModes(self.search, system, level)
         if level.adaptive:
             system = system.graded_for_layers(Point([np.zeros((1, system.size))])) or system
+        system = _without_sawtooth(system)
         coarse = None
         for _ in range(_MOST_PASSES):
             fine = modes.solve(level, system)
@@ -213,3 +220,18 @@ class _ModeRun:
             f"The nearest values of {self.problem.name} do not settle as the grid is refined, as in a continuous "
             "spectrum, or where they are very sensitive to rounding. Ask for fewer, or for those near another value."
         )
+
+
+def _without_sawtooth(system: Discretisation) -> Discretisation:
+    """The equations with cells along each periodic axis on which they are of odd order.
+
+    On evenly spaced nodes an odd derivative does not see the sawtooth, which would pass for a mode.
+    """
+    statement = system.plan.statement
+    for name in statement.periodic:
+        for field in system.plan.fields.values():
+            if field.orders.get(name, 0) % 2:
+                narrow = statement.domain[name][0] + statement.length(name) * np.array([[0.0, _NARROW]])
+                system = system.at_defects([Defect(field.relation, 0.0, {name: narrow}, "")])
+                break
+    return system

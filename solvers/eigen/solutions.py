@@ -11,6 +11,7 @@ import numpy as np
 
 from pdsl.fields.base import Field
 from pdsl.language.build import build_statement
+from pdsl.language.cuts import with_cuts
 from pdsl.language.statement import Frozen, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.results.readings.expression import greatest
@@ -63,7 +64,7 @@ def statement_at(statement: Statement, value: complex) -> Statement:
     parameters = {**statement.parameters, statement.eigenvalue: value.real}
     if not value.imag:
         return replace(statement, source=source, parameters=Frozen(parameters))
-    built = build_statement(source)
+    built = with_cuts(build_statement(source), statement.domain)
     # The values of a fit's unknowns are not in the source.
     return replace(built, parameters=Frozen({**built.parameters, **parameters}), inputs=statement.inputs)
 

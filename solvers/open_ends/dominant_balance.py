@@ -24,6 +24,7 @@ _DISTANCES = 2.0 ** np.arange(-100, 100, 0.25)  # from a nucleus to a galaxy, in
 _ENDLESS = 40  # changes, which only terms that oscillate make. The first is then all that counts.
 _NEGLIGIBLE = 1e-30  # of a sum's size near by: terms that have decayed so far change nothing
 _TIE = 1e-9  # relative: terms that differ by less are equal, and the first of them dominates
+_OVERWHELMING = 1e4  # beside a second derivative, such a term makes a solution fall by e^-100 over that distance
 _INSIDE = 0.618  # of another coordinate's interval: a place at which nothing special happens
 
 
@@ -36,6 +37,21 @@ def farthest_change(statement: Statement, name: str, start: float, direction: in
         found = [_last_change(ray.sizes(terms)) for terms in _competing_data(statement, formulas, name)]
         found += [_last_change(sizes) for equation in statement.equations for sizes in ray.balances(equation)]
     return max(filter(None, found), default=None)
+
+
+def overwhelmed_at(statement: Statement, name: str, start: float, direction: int) -> float:
+    """The least distance at which the highest derivative along the coordinate is negligible beside another term.
+
+    A solution has died away there, or follows its data. It is inf if that happens nowhere.
+    """
+    ray = _Ray(statement, name, start, direction)
+    found = [math.inf]
+    with np.errstate(all="ignore"):
+        for sizes in (own for equation in statement.equations for own in ray.balances(equation)):
+            is_overwhelmed = sizes.max(axis=0) > _OVERWHELMING * sizes[0]
+            # A pole at the start overwhelms it too, but only near by.
+            found += _DISTANCES[1:][is_overwhelmed[1:] & ~is_overwhelmed[:-1]][:1].tolist()
+    return min(found)
 
 
 def _competing_data(statement: Statement, formulas: Sequence[Expr], name: str) -> Iterator[Sequence[Expr]]:
@@ -88,8 +104,11 @@ class _Ray:
         return np.abs([np.broadcast_to(own, _DISTANCES.shape) for own in values])
 
     def balances(self, equation: Relation) -> Iterator[Floats]:
-        """For each field in the equation, the sizes of its terms if it varies over each distance."""
-        used = jet_variables(equation.residual)
+        """For each field in the equation, the sizes of its terms if it varies over each distance.
+
+        The highest derivative along the coordinate comes first.
+        """
+        used = sorted(jet_variables(equation.residual), key=lambda jet: -jet.order(self.name))
         values = {jet.symbol: self._field_size(jet.field) / self._spans(jet) for jet in used}
         for field in {jet.field for jet in used if self.name in jet.derivative}:
             factors = {jet: partial(equation.residual, jet.symbol) for jet in used if jet.field == field}

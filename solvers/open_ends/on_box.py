@@ -93,9 +93,11 @@ def _in_user_terms(mapping: CoordinateMap, solution: Solution, tol: float) -> So
     """A solution on the box, as one of the stated problem. It keeps no work, since that could not be resumed."""
     if mapping.stated.eigenvalue:  # each mode has a statement of its own
         mapping = replace(mapping, stated=statement_at(mapping.stated, eigenvalue_of(solution.statement)))
-    kept = {"stretches": dict(mapping.stretches), "gap": mapping.gap}
+    statement = with_swept_domain(mapping, solution.fields)
+    cuts = {name: statement.domain[name] for name in statement.infinite}
+    kept = {"cuts": cuts, "stretches": dict(mapping.stretches), "gap": mapping.gap}
     return Solution(
-        with_swept_domain(mapping, solution.fields),
+        statement,
         in_user_coordinates(mapping, solution.fields),
         solution.companion and in_user_coordinates(mapping, solution.companion),
         replace(solution.report, tol=tol, open_ends=kept),

@@ -12,17 +12,19 @@ from dataclasses import replace
 import numpy as np
 
 from pdsl.language.build import build_statement
+from pdsl.language.cuts import with_cuts
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import TIME, Frozen, Statement
-from pdsl.language.symbols import Convolve
+from pdsl.language.symbols import Convolve, jet_variables
 from pdsl.results.readings.far_field import SHELL, SLOWEST_RATIO
 from pdsl.results.solution import Solution
 from pdsl.solvers.eigen.solutions import eigenvalue_of
-from pdsl.solvers.open_ends.dominant_balance import farthest_change
+from pdsl.solvers.open_ends.dominant_balance import farthest_change, overwhelmed_at
 from pdsl.solvers.open_ends.on_box import BoxSolver, solve_on_box
 from pdsl.solvers.open_ends.tails import OpenEnd, Tail, errors_within, open_ends, tail_of
 
-_FIRST_CUT = 16  # times the distance of the last change of dominant terms: e^-x has fallen to 1e-5 in the last shell
+# The least and the most, in distances of the last change of dominant terms. At the most, e^-x ends near 1e-5.
+_FIRST_CUT = (2, 16)
 _TAIL_SHARE = 0.3  # of tol, for what the cut leaves out
 _AIM = 0.3  # of that share, so that the next cut is far enough although the tail falls a little more slowly
 _MOST_GROWTH = (4, 64, 1e4)  # of the distance of the cut, in the first step, the second, and each later one
@@ -38,80 +40,124 @@ _CORE = 0.3  # and the same for the length on which it mainly varies
 
 def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: float = 0.0) -> list[Solution]:
     """Solutions within tol over the part where they vary. `near` is the size of any eigenvalues that are sought."""
-    start = max(abs(end.start) if math.isfinite(end.start) else 0.0 for end in open_ends(statement))
-    least = statement.source.get("extent", 0.0) - start  # that of any places which the problem or its data name
-    first = distance = max(_FIRST_CUT * _natural_length(statement, near, start), least)
+    cuts = [_Cut(statement, end, near) for end in open_ends(statement)]
     own_tol = (1 - _TAIL_SHARE) * tol
     stretches: dict[str, float] = {}
-    blind_steps = 0
-    earlier: tuple[float, _Verdict] | None = None  # the distance of the last cut, and its worst verdict
+    unsettled = ""
     for step in range(_MOST_STEPS):
         try:
-            solutions = solve_on_box(cut_at(statement, start + distance), stretches, solver, own_tol)
+            solutions = solve_on_box(_cut_at(statement, cuts), stretches, solver, own_tol)
         except ConvergenceError as error:
-            if earlier and blind_steps:
+            if any(cut.blind_steps for cut in cuts):
                 break
-            if step or error.solution or distance <= _SHORTER * least or "max_seconds" in str(error):
-                raise ConvergenceError(f"with inf cut off at {start + distance:.3g}, {error}") from None
-            distance /= _SHORTER
+            if step or error.solution or "max_seconds" in str(error) or not any([cut.shorten() for cut in cuts]):
+                places = " and ".join(f"{cut.end.name} = {cut.place:.3g}" for cut in cuts)
+                raise ConvergenceError(f"with inf cut off at {places}, {error}") from None
             continue
         verdicts = [_Verdict(solution, tol) for solution in solutions]
         worst = max(verdicts, key=lambda verdict: verdict.lost)
-        if worst.lost <= _TAIL_SHARE * tol:
-            if (error_within := max(verdict.error for verdict in verdicts)) <= tol:
-                return [verdict.solution() for verdict in verdicts]
+        if worst.lost > _TAIL_SHARE * tol:
+            unsettled = worst.failure()
+            for index, cut in enumerate(cuts):
+                cut.lengthen(*max(verdict.losses[index] for verdict in verdicts), _TAIL_SHARE * tol)
+        elif (error_within := max(verdict.error for verdict in verdicts)) > tol:
             own_tol = min(own_tol, max(own.error_estimate for own in solutions)) * _AIM * tol / error_within
-            growth = 1.0
         else:
-            ratio = _falling_ratio(earlier, distance, worst)
-            blind_steps = 0 if ratio < SLOWEST_RATIO else blind_steps + 1
-            growth = _BLIND_GROWTH if blind_steps else _growth(ratio, _AIM * _TAIL_SHARE * tol / worst.lost, step)
-        earlier = distance, worst
-        distance *= growth
-        if blind_steps > _BLIND_STEPS or distance > _FARTHEST * first:
+            return [verdict.solution() for verdict in verdicts]
+        if any(cut.is_hopeless for cut in cuts):
             break
-        stretches = _stretches(statement, verdicts, distance)
-    assert earlier
-    raise ConvergenceError(earlier[1].failure())
+        stretches = _stretches(statement, verdicts, cuts)
+    raise ConvergenceError(unsettled or "the error does not fall below tol over the part where the solution varies.")
 
 
-def _falling_ratio(earlier: tuple[float, "_Verdict"] | None, distance: float, worst: "_Verdict") -> float:
-    """By which the worst tail falls from shell to shell: within the last solution, or since the cut before.
+class _Cut:
+    """The `distance` from its start at which one infinite end is cut off."""
 
-    A condition at the cut bends a slow tail down, so that only a second cut shows it to fall.
+    def __init__(self, statement: Statement, end: OpenEnd, near: float) -> None:
+        """Starts well beyond the last change of dominant terms, and beyond any place that is named."""
+        self.end = end
+        self._start = end.start if math.isfinite(end.start) else 0.0
+        self._direction = 1 if end.cut > end.start else -1
+        if statement.eigenvalue:
+            statement = replace(statement, parameters=Frozen({**statement.parameters, statement.eigenvalue: near}))
+        ray = statement, end.name, self._start, self._direction
+        length = farthest_change(*ray) or abs(self._start) or 1.0
+        named = [self._direction * (place - self._start) for place in _named_places(statement, end.name)]
+        self._least = _FIRST_CUT[0] * max(named, default=0.0)
+        self.distance = max(float(np.clip(overwhelmed_at(*ray), *np.multiply(_FIRST_CUT, length))), self._least)
+        self._first = self.distance
+        self._steps = 0
+        self.blind_steps = 0
+        self._earlier: tuple[float, float] | None = None  # the last distance, and the error that it left
+
+    @property
+    def place(self) -> float:
+        return self._start + self._direction * self.distance
+
+    @property
+    def is_hopeless(self) -> bool:
+        return self.blind_steps > _BLIND_STEPS or self.distance > _FARTHEST * self._first
+
+    def shorten(self) -> bool:
+        """Brings the cut in, since a nonlinear problem is easier on a short interval. False if it cannot."""
+        before = self.distance
+        self.distance = max(before / _SHORTER, self._least)
+        return self.distance < before
+
+    def lengthen(self, lost: float, ratio: float, allowed: float) -> None:
+        """Moves the cut out so far that the relative error `lost` should fall to what is `allowed`.
+
+        The tail falls by `ratio` from shell to shell. A condition at the cut bends a slow tail down, so that only the
+        comparison with the cut before may show it to fall.
+        """
+        if lost <= allowed:
+            return
+        if self._earlier:
+            distance, before = self._earlier
+            ratio = min(ratio, (lost / before) ** (math.log(SHELL) / math.log(distance / self.distance)))
+        self._earlier = self.distance, lost
+        self.blind_steps = 0 if ratio < SLOWEST_RATIO else self.blind_steps + 1
+        if self.blind_steps:
+            self.distance *= _BLIND_GROWTH
+        else:
+            most = _MOST_GROWTH[min(self._steps, len(_MOST_GROWTH) - 1)]
+            shells = math.log(_AIM * allowed / lost) / math.log(ratio)
+            self.distance /= SHELL ** float(np.clip(shells, 1, -math.log(most) / math.log(SHELL)))
+        self._steps += 1
+
+
+def _named_places(statement: Statement, name: str) -> list[float]:
+    """The places along a coordinate that the lines name, other than its ends, and those that must be reached.
+
+    A source has an `extent` of its own where data, or a batch's points, lie so far out.
     """
-    if not earlier or earlier[0] == distance or not earlier[1].lost:
-        return worst.ratio
-    shells = math.log(earlier[0] / distance) / math.log(SHELL)
-    return min(worst.ratio, float((worst.lost / earlier[1].lost) ** (1 / shells)))
+    places = [relation.fixed[name] for relation in statement.relations if name in relation.fixed]
+    for jet in (jet for relation in statement.relations for jet in jet_variables(relation.residual)):
+        places += [at for own, at in jet.at if own == name and isinstance(at, float)]
+    places = [place for place in places if place not in statement.domain[name]]
+    extent = statement.source.get("extent", 0.0) / _FIRST_CUT[0]
+    return [*places, -extent, extent] if extent else places
 
 
-def _growth(ratio: float, fall: float, step: int) -> float:
-    """The factor on the distance of the cut at which a tail with this ratio has fallen by the factor `fall`."""
-    most = _MOST_GROWTH[min(step, len(_MOST_GROWTH) - 1)]
-    shells = math.log(fall) / math.log(ratio) if ratio else 0.0
-    return math.exp(min(-math.log(SHELL) * max(shells, 1.0), math.log(most)))
-
-
-def cut_at(statement: Statement, extent: float) -> Statement:
+def with_extent(statement: Statement, extent: float) -> Statement:
     """The statement with this number in place of inf. It keeps any values that a fit or a batch has given it."""
     built = build_statement({**statement.source, "extent": float(extent), "data": statement.data})
     parameters = Frozen({**built.parameters, **statement.parameters})
     return replace(built, parameters=parameters, expansions=statement.expansions, inputs=statement.inputs)
 
 
-def _natural_length(statement: Statement, near: float, start: float) -> float:
-    """The farthest change of dominant terms toward any end, or else the distance of the finite bound, or else 1."""
-    if statement.eigenvalue:
-        statement = replace(statement, parameters=Frozen({**statement.parameters, statement.eigenvalue: near}))
-    changes = [
-        farthest_change(statement, end.name, end.start if math.isfinite(end.start) else 0.0, int(np.sign(end.cut)))
-        for end in open_ends(statement)
-    ]
-    return max(filter(None, changes), default=start or 1.0)
+def _cut_at(statement: Statement, cuts: Sequence[_Cut]) -> Statement:
+    """The statement with each infinite end cut off at its own place."""
+    intervals = {name: [*statement.domain[name]] for name in statement.infinite}
+    for cut in cuts:
+        intervals[cut.end.name][cut.end.cut > cut.end.start] = cut.place
+    reach = max(abs(end) for ends in intervals.values() for end in ends if math.isfinite(end))
+    # The parser must place the lines on a domain that holds the one which is solved on.
+    wide = with_extent(statement, 2 * reach)
+    return with_cuts(wide, {name: (lower, upper) for name, (lower, upper) in intervals.items()})
 
 
-def _stretches(statement: Statement, verdicts: Sequence["_Verdict"], distance: float) -> dict[str, float]:
+def _stretches(statement: Statement, verdicts: Sequence["_Verdict"], cuts: Sequence[_Cut]) -> dict[str, float]:
     """The scale of each coordinate that is to be stretched.
 
     Time steps and the meshes of shapes grow outward by themselves, and a kernel needs its own coordinates.
@@ -120,13 +166,15 @@ def _stretches(statement: Statement, verdicts: Sequence["_Verdict"], distance: f
         return {}
     cores = {name: max(verdict.core(name) for verdict in verdicts) for name in statement.infinite}
     fixed = [name for name in cores if name != TIME and name not in statement.moving]
-    return {name: cores[name] for name in fixed if 0 < _STRETCHED * cores[name] < distance}
+    distances = {name: max(cut.distance for cut in cuts if cut.end.name == name) for name in fixed}
+    return {name: cores[name] for name in fixed if 0 < _STRETCHED * cores[name] < distances[name]}
 
 
 class _Verdict:
     """A solution of the problem that is cut off, as one of the infinite problem.
 
-    `lost` is the relative error that the cut leaves in the worst tail, and `ratio` is how that tail falls.
+    `lost` is the relative error that the cut leaves in the worst tail. `losses` has that for each end, with the
+    ratio by which the tail falls there.
     """
 
     def __init__(self, solution: Solution, tol: float) -> None:
@@ -144,7 +192,10 @@ class _Verdict:
         losses = {key: tail.beyond / max(self._scale(key[0]), tail.growth) for key, tail in self._tails.items()}
         self._worst = max(losses, key=losses.__getitem__)
         self.lost = losses[self._worst]
-        self.ratio = self._tails[self._worst].ratio
+        self.losses = [
+            max(((lost, self._tails[key].ratio) for key, lost in losses.items() if key[1] == end), default=(0.0, 0.0))
+            for end in open_ends(statement)
+        ]
         self._errors = {
             name: max(error, self._within.get(name, (0.0,))[0]) + self.lost
             for name, error in solution.report.errors.items()

@@ -19,6 +19,7 @@ from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import has_holes, mean_over
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
+from pdsl.language.cuts import at_own_cuts
 from pdsl.language.derived_units import unit_label
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
@@ -54,7 +55,7 @@ class SolvedExpression:
         """Parses a text, or a sympy expression, in the problem's language."""
         if isinstance(text, str) and text in solution.fields:
             return cls(solution, text, JetVariable(text).symbol)
-        return cls(solution, str(text), parse_expression(solution.statement, text))
+        return cls(solution, str(text), at_own_cuts(solution.statement, parse_expression(solution.statement, text)))
 
     @property
     def coordinates(self) -> tuple[str, ...]:

@@ -33,6 +33,7 @@ from pdsl.results.sampling import Fields, breaks_along, cell_widths
 
 _HALVINGS = 40  # of a distance or of a panel, down to about the finest cell that floating point allows
 _AGREEMENT = 0.12  # of a change, within which both approximations must agree on it
+_SETTLED = 0.1  # of the changes after a law: at a singularity, the approximations end about twice as far apart
 _RUN = 3  # changes in a row that show a law
 _SMOOTH = 0.56  # the ratio of changes is a half for a smooth function, or less
 _DIVERGENT = 0.88  # from this ratio on, a series cannot be told from one that diverges
@@ -115,7 +116,10 @@ class _Extrapolation:
                 values = self._both(plain, ray)
                 if in_regions(statement, jet):
                     values = np.where(inside(statement, ray), values, np.nan)
-                errors[suspect] = np.maximum(errors[suspect], _remainder(*np.diff(values)))
+                ours, theirs = np.diff(values)
+                # On a mesh, the singular corners are known from the shape as well.
+                remainder = _remainder(ours, theirs, may_level_off=finest_field(self.ours.fields) is not None)
+                errors[suspect] = np.maximum(errors[suspect], remainder)
         return errors
 
     def _is_suspect(self, expression: Expr, place: Points, name: str) -> Flags:
@@ -178,11 +182,11 @@ def _distances() -> Floats:
     return np.append(0.5 ** np.arange(_HALVINGS), 0.0)
 
 
-def _remainder(changes: Floats, others: Floats) -> Floats:
+def _remainder(changes: Floats, others: Floats, may_level_off: bool = False) -> Floats:
     """The error in the sum of each row of `changes`, of which `others` is a second approximation.
 
     A few changes in a row, of one sign, on which both agree are a law. The rest of the row is compared with the
-    geometric series that continues it.
+    geometric series that continues it. With `may_level_off`, a law is ignored if both agree on all that follows it.
     """
     is_sure = np.abs(changes - others) < _AGREEMENT * np.abs(changes)
     is_sure &= np.abs(changes) > _ROUNDING * np.nanmax(np.abs(changes), axis=-1, keepdims=True, initial=0.0)
@@ -197,8 +201,21 @@ def _remainder(changes: Floats, others: Floats) -> Floats:
     later_laws: Floats = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)
     counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
+    if may_level_off:
+        counts &= ~_is_settled(changes, others)
     worst = np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)
     return np.where(_never_shrinks(changes), np.inf, worst)
+
+
+def _is_settled(changes: Floats, others: Floats) -> Flags:
+    """For each run, whether both approximations agree closely on all that follows it.
+
+    The far field of a small cavity grows by a law, as if toward a singularity, and then levels off.
+    """
+    later = _beyond(np.abs(np.nan_to_num(changes)))
+    gaps = np.nan_to_num(changes - others)
+    ends_alike = np.abs(gaps.sum(axis=-1, keepdims=True)) < _SETTLED * later
+    return np.asarray(ends_alike & (_beyond(np.abs(gaps)) < 2 * _AGREEMENT * later))
 
 
 def _never_shrinks(changes: Floats) -> Flags:

@@ -5,7 +5,7 @@ at infinity, or an integral up to it, is taken at the cut. How it changes as the
 beyond, by the sum of a geometric series, or that it has no limit. A jet variable is a field or one of its derivatives.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import product
 from math import factorial
@@ -16,9 +16,10 @@ from sympy import Expr
 
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.fields.base import Floats
+from pdsl.language.cuts import moves_between, with_moved_cuts
 from pdsl.language.measure import iterated
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Integral, JetVariable, SpaceIntegral, jet_variables, symbol
+from pdsl.language.symbols import JetVariable, SpaceIntegral, symbol
 from pdsl.results.data import SolutionData
 from pdsl.results.sampling import read_values
 
@@ -130,22 +131,11 @@ def beyond_the_cut(solution: SolutionData, expression: Expr, points: Points, noi
     return np.where((last > SLOWEST_RATIO * before) & (last > _NOISE * noise), np.inf, remainder(last, before))
 
 
-def _cuts(statement: Statement, share: float) -> Iterator[tuple[str, float, float]]:
-    """Each cut's coordinate, its place, and the place at this share of the way to it."""
-    for name, sides in statement.infinite.items():
-        start = start_of(statement, name)
-        for cut in (end for end, is_cut in zip(statement.domain[name], sides) if is_cut):
-            yield name, cut, start + share * (cut - start)
-
-
 def _brought_in(statement: Statement, expression: Expr, share: float) -> Expr:
-    """The expression with a nearer place wherever a field is taken at a cut, or an integral ends at one."""
-    nearer = {(name, cut): place for name, cut, place in _cuts(statement, share)}
-    limits = {sympy.Float(cut): sympy.Float(place) for (_, cut), place in nearer.items()}
-    jets = {
-        jet.symbol: replace(jet, at=tuple((name, nearer.get((name, at), at)) for name, at in jet.at)).symbol  # type: ignore[arg-type]
-        for jet in jet_variables(expression)
-    }
-    return expression.xreplace(jets).replace(
-        Integral, lambda *parts: Integral(*parts[:2], *(limits.get(end, end) for end in parts[2:]))
-    )
+    """The expression with each cut that it reaches at this share of its distance."""
+    nearer = {}
+    for name in statement.infinite:
+        start = start_of(statement, name)
+        lower, upper = (end if share == 1 else start + share * (end - start) for end in statement.domain[name])
+        nearer[name] = lower, upper
+    return with_moved_cuts(expression, moves_between(statement, statement.domain, nearer))
