@@ -47,10 +47,19 @@ def _impulse(scope: Environment, argument: Expr, order: int) -> Expr:
     floors = [term for term in argument.atoms(Floor) if term.has(coordinate)]
     if len(floors) > 1 or any(term.has(coordinate) for term in argument.atoms(If)):
         raise ProblemError(_FORM)
-    step = _staircase(scope, argument, floors[0], coordinate) if floors else If(argument, S.One, S.Zero)
-    for _ in range(order + 1):
-        step = scope.calculus.derivative(step, coordinate.name)
-    return step / slope ** (order + 1)
+    # The step rises with the coordinate, so that an impulse right at the start is seen.
+    sign = -1 if (scope.value(slope) or 0) < 0 else 1
+    step = sign * _staircase(scope, argument, floors[0], coordinate) if floors else If(sign * argument, S.One, S.Zero)
+    mean = S.Zero
+    if coordinate.name in scope.source.get("periodic", ()):  # the step must not fall back where the ends join
+        lower, upper = scope.interval(coordinate.name)
+        mean = (step.xreplace({coordinate: sympy.Float(upper)}) - step.xreplace({coordinate: sympy.Float(lower)})) / (
+            upper - lower
+        )
+    impulse = scope.calculus.derivative(step - mean * coordinate, coordinate.name) + mean
+    for _ in range(order):
+        impulse = scope.calculus.derivative(impulse, coordinate.name)
+    return impulse / (sign * slope ** (order + 1))
 
 
 def _staircase(scope: Environment, argument: Expr, floor: Expr, coordinate: Expr) -> Expr:

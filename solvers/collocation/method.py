@@ -14,6 +14,7 @@ from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ProblemError
+from pdsl.language.kinds import ProblemKind
 from pdsl.language.statement import Statement
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.collocation.discretisation import SplineCollocation
@@ -41,6 +42,7 @@ class FiniteDifferences(ClassicalSolver):
 
     name: ClassVar[str] = "fd"
     description: ClassVar[str] = "finite-difference"
+    kinds: ClassVar[frozenset[ProblemKind]] = frozenset({ProblemKind.EVENTS, ProblemKind.DELAY})
     points: int | None = None
     order: int | None = None
     stepper: str = "radau"
@@ -72,6 +74,10 @@ class FiniteDifferences(ClassicalSolver):
 
     def objection(self, statement: Statement) -> str | None:
         """Why the grid or the chosen stepper cannot take this problem, or None if they can."""
+        if self.stepper != "radau" and (statement.events or statement.delays):
+            return (
+                f"the equal steps of {self.stepper} cannot follow events or delays, as those of the default stepper do"
+            )
         try:
             plan = make_plan(statement)
             kernel_error(statement)

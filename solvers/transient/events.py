@@ -48,8 +48,7 @@ class _Trigger:
     approach: float = math.nan  # the level's rate when the event happened, for as long as it stays at the threshold
     blur: float = math.nan  # the error of the level at the start of the step after that
     was_idle: bool = False  # whether it came at no speed and changed nothing, as to a ball on the floor
-    time: float = math.nan  # at which it last happened
-    gap: float = math.inf  # since the time before
+    gap: float = math.inf  # between the last two times at which it happened
     first_gap: float = math.inf  # of the present run of shrinking gaps,
     run: float = 0.0  # and their number
     reach: float = 0.0  # the most that the level has been
@@ -87,15 +86,18 @@ class EventLocator:
         self._crossings: list[tuple[float, float]] = []
         self._step = 0.0
         self._instant = (-math.inf, 0)  # the last time at which events happened, and in how many rounds
+        self.times: list[list[float]] = [[] for _ in self._events]  # at which each has happened
         self.notes: list[str] = []  # for the summary
 
     def saved(self) -> dict[str, Any]:
         triggers = np.array([astuple(trigger) for trigger in self._triggers], float)
-        return {"triggers": triggers, "sizes": self._sizes, "notes": list(self.notes)}
+        times = [own.copy() for own in self.times]
+        return {"triggers": triggers, "sizes": self._sizes, "times": times, "notes": list(self.notes)}
 
     def restore(self, saved: dict[str, Any]) -> None:
         self._triggers = [_Trigger(*row) for row in saved["triggers"].tolist()]
         self._sizes = saved["sizes"]
+        self.times = [list(own) for own in saved["times"]]
         self.notes = list(saved["notes"])
 
     def _inputs(self, system: Discretisation, point: Point) -> Floats:
@@ -166,7 +168,7 @@ class EventLocator:
 
         It would if it has stopped its own level, or turned it back too slightly to be seen, and the level then rises.
         """
-        for event, trigger, curve, (fall, _) in zip(self._events, self._triggers, self._curves, self._crossings):
+        for number, (trigger, curve, (fall, _)) in enumerate(zip(self._triggers, self._curves, self._crossings)):
             if share and not math.isnan(trigger.approach):
                 shares, levels = curve.samples
                 band = self._band(trigger, curve)
@@ -174,7 +176,7 @@ class EventLocator:
                 is_stopped = trigger.was_idle or curve.slope(0.0) <= travel
                 if levels[shares <= min(share, fall)].max() > band:
                     if is_stopped:
-                        _endless(event, trigger.time, "at")
+                        _endless(self._events[number], self.times[number][-1], "at")
                     trigger.approach = math.nan
                 elif is_stopped and travel * share > band:  # it rests there, so whatever moves it on is a new event
                     trigger.turn_false()
@@ -229,7 +231,8 @@ class EventLocator:
         trigger.approach = slope / self._step if curve.at(share) <= _nearness(curve) else math.nan
         trigger.blur = math.nan
         trigger.was_idle = is_idle and slope <= _STOPPED * np.ptp(curve.samples[1])
-        gap = math.inf if math.isnan(trigger.time) else time - trigger.time
+        times = self.times[number]
+        gap = time - times[-1] if times else math.inf
         if gap < trigger.gap and trigger.gap < math.inf:
             trigger.run += 1
             if trigger.run >= _LEAST_RUN and gap < _ACCUMULATED * trigger.first_gap:
@@ -238,7 +241,7 @@ class EventLocator:
         else:
             trigger.run = 0
             trigger.first_gap = gap
-        trigger.time = time
+        times.append(time)
         trigger.gap = gap
 
     def _follow_jumps(self, inputs: Floats, share: float) -> None:

@@ -40,7 +40,7 @@ def is_hybrid(level: Level) -> bool:
 
 
 class HybridIntegrator(RadauIntegrator):
-    """One march, which locates events and reads its own past. `resets` are the times at which events have happened."""
+    """One march, which locates events and reads its own past."""
 
     def __init__(
         self, level: Level, system: Discretisation, previous: PassResult | None, safeguards: Safeguards
@@ -54,7 +54,6 @@ class HybridIntegrator(RadauIntegrator):
             self.delays = Delays(level, self.method, self.history, 1 + len(breaks(statement)[TIME]))
         self.stepper.delays = self.delays
         saved = level.memo.saved
-        self.resets: list[float] = list(saved.get("resets", ()))
         for key, part in (("events", self.events), ("delays", self.delays)):
             if part and saved:
                 part.restore(saved[key])
@@ -62,9 +61,7 @@ class HybridIntegrator(RadauIntegrator):
 
     def _saved(self) -> dict[str, Any]:
         parts = {"events": self.events, "delays": self.delays}
-        return (
-            super()._saved() | {key: part.saved() for key, part in parts.items() if part} | {"resets": [*self.resets]}
-        )
+        return super()._saved() | {key: part.saved() for key, part in parts.items() if part}
 
     def _takes_a_block(self, record: LongRecord) -> bool:
         """Never, since each step must be examined before the next is taken."""
@@ -152,7 +149,6 @@ class HybridIntegrator(RadauIntegrator):
         assert self.events
         time = self.history.times[-1]
         self.now.start = self.events.reset(self.system, self.now.start, before, self._event_share, time)
-        self.resets.append(time)
         self.predictor.forget()
         self._start_a_layer()
         if self.delays:

@@ -72,7 +72,8 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     details: dict[str, Any] = {"unknowns": system.size, "steps": len(history), "stages": integrator.method.stages}
     details["notes"] = list(level.plan.statement.notes)
     if isinstance(integrator, HybridIntegrator) and integrator.events:
-        details["event_times"] = integrator.resets
+        lines = (event.origin.text for event in level.plan.lowered.events)
+        details["events"] = dict(zip(lines, integrator.events.times))
         details["notes"] += integrator.events.notes
     first_norms = history.first_norms()
     with_states = level.keeps_states or not level.plan.grid

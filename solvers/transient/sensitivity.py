@@ -10,7 +10,7 @@ complex rate times the step. An axis called order runs over the derivatives in t
 unknown. A field's deviation is its RMS about its mean.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,7 +83,7 @@ def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: 
         last_matrices.append(matrices[:, -1])
     maps = np.concatenate(propagators)
     maps[path.meets_a_ramp()] = 0  # the slope of a ramp is not resolved, and would show growth that is not there
-    maps *= ~path.is_reset(outcome.details.get("event_times", ()))[:, :, None]
+    maps *= ~path.is_reset(outcome.details.get("events", {}))[:, :, None]
     gains = _gains(maps, path.steps, _scales(system, outcome)).reshape(len(maps) + 1, -1, system.size)
     roundings = np.finfo(float).eps / 2 * np.abs(path.starts) * gains[:-1]
     step, _, field = np.unravel_index(np.argmax(roundings), roundings.shape)
@@ -190,17 +190,18 @@ class _Path:
         found = self.system.linearise(self._point(part, slice(1, None))).dense()
         return found.reshape(-1, self.method.stages, *found.shape[1:])
 
-    def is_reset(self, times: Sequence[float]) -> np.ndarray:
-        """As (steps, order * fields): whether an event at one of these times sets the quantity as the step ends.
+    def is_reset(self, times: Mapping[str, Sequence[float]]) -> np.ndarray:
+        """As (steps, order * fields): whether an event sets the quantity as the step ends. `times` are by event.
 
         What its error was until then says nothing about what it is afterwards.
         """
         names = list(self.system.columns)
-        is_set = np.zeros(self.starts.shape[1:], bool)
+        flags = np.zeros(self.starts.shape, bool)
         for event in self.system.plan.lowered.events:
+            steps = np.isin(self.times[1:], times[event.origin.text])
             for jet, _ in event.assignments:
-                is_set[len(jet.derivative) : len(jet.derivative) + 1, names.index(jet.field)] = True
-        return np.outer(np.isin(self.times[1:], times), is_set.ravel())
+                flags[steps, len(jet.derivative) : len(jet.derivative) + 1, names.index(jet.field)] = True
+        return flags.reshape(len(flags), -1)
 
     def meets_a_ramp(self) -> np.ndarray:
         """For each step, whether it enters or leaves a ramp that stands in for a jump."""

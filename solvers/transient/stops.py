@@ -11,7 +11,7 @@ import numpy as np
 import sympy
 
 from pdsl.compiler.auxiliary_fields import delayed_values
-from pdsl.compiler.discontinuities.breaks import breaks, merged_edges, with_breaks
+from pdsl.compiler.discontinuities.breaks import breaks, merged_edges, slightly_early, with_breaks
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
@@ -36,7 +36,8 @@ def breaks_and_stops(plan: Plan, forced: Sequence[float] | Floats) -> tuple[list
     timed = [If(event.level, 1, 0) for event in statement.events]
     timed += [value.time for value in delayed_values(statement).values()]
     if timed:
-        edges = merged_edges(edges, with_breaks(statement, sympy.Tuple(*timed), {name: edges})[name])
+        more = with_breaks(statement, sympy.Tuple(*timed), {name: edges})[name]
+        edges = merged_edges(edges, slightly_early(more[1:-1]))
         stops = merged_edges(edges, stops)
     direction = 1 if plan.march.end > plan.march.start else -1
     return edges[::direction].tolist(), with_stops(stops, forced)[::direction].tolist()

@@ -21,12 +21,13 @@ from pdsl.compiler.enclosure.zeros import MOST_CROSSINGS, TooManyCrossings, coor
 from pdsl.fields.base import Floats
 from pdsl.kernel.interval_forms import kink
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Floor, If, Indicator, JetVariable, Lookup, jet_variables, symbol
+from pdsl.language.statement import TIME, Relation, Statement
+from pdsl.language.symbols import Convolve, Diff, Floor, If, Indicator, JetVariable, Lookup, jet_variables, symbol
 from pdsl.numerics.bisection import Boxes
 
 _ROUNDING = 1e-12  # of numbers that were worked out in two ways
 _NUDGE = 16  # spacings of floating-point numbers: more than the rounding of a level moves its zero
+_EARLY = 4  # such spacings, by which two ways to write one time may differ; well within a nudge
 _SLIVER = 8  # nudges: two breaks this close are one, which was found in two ways
 
 
@@ -148,7 +149,15 @@ def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
     for switch in dict.fromkeys(all_switches(statement)):
         if name := switch.along(statement):
             found[name] = switching_places(statement, switch.term, switch.level, name, found[name])
+    rates = (term for equation in statement.equations for term in equation.written.atoms(Diff))
+    if any(term.args[1].name == TIME and term.has(If, Floor) for term in rates):
+        found[TIME] = np.append(found[TIME][0], slightly_early(found[TIME][1:]))
     return {name: tuple(edges[1:-1].tolist()) for name, edges in found.items()}
+
+
+def slightly_early(times: Floats) -> Floats:
+    """The times of jumps less a little rounding, so that a reading at 0.3 comes after the jump at 3*0.1."""
+    return times - _EARLY * np.spacing(np.abs(times))
 
 
 def merged_edges(edges: Floats, more: Floats) -> Floats:
