@@ -160,7 +160,8 @@ def _solve_in_turn(statement: Statement, name: str, conditions: list[Relation]) 
             for condition in group[1:]:
                 value = If(condition.where, _isolated(condition, jet), value)
             known[jet.field, jet.order(name)] = InitialValue(jet.field, jet.order(name), value, tuple(group))
-            conditions = [condition for condition in conditions if all(condition is not done for done in group)]
+        done = {id(condition) for group in groups.values() for condition in group}
+        conditions = [condition for condition in conditions if id(condition) not in done]
     return tuple(known.values())
 
 

@@ -25,7 +25,7 @@ from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.transient.safeguards import Safeguards
-from pdsl.solvers.transient.sensitivity import ROUNDING, local_errors, tails
+from pdsl.solvers.transient.sensitivity import DENSE_UNKNOWNS, ROUNDING, local_errors, tails
 
 _GROWTH_SLACK = 10.0  # times the target, that an error may grow to: the highest terms overstate it by far more
 _NEAR_A_PEAK = 1e-3  # the relative error that is then allowed, so that a rate which vanishes with a field stops it
@@ -177,7 +177,8 @@ class ErrorControl:
         weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
         if np.max(weights * tails(self._method.nodes, values[None])) < _SLIGHT:
             return 0.0
-        matrices = system.linearise(Point([state[-1:] for state in nodes.states], nodes.time[-1:])).dense()
+        end = Point([state[-1:] for state in nodes.states], nodes.time[-1:])
+        matrices = system.linearise(end).dense() if system.size <= DENSE_UNKNOWNS else None
         return float(np.max(local_errors(self._method, matrices, values[None], np.array([step]), weights)))
 
     def step_error(

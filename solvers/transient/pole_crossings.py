@@ -52,8 +52,9 @@ class PoleCrossings:
     def share(self, nodes: Point, places: Floats) -> float:
         """The fraction of a step at which it first meets a pole, or one. `places` are the nodes' fractions of it."""
         share = 1.0
-        for quotients, inputs in self._inputs(nodes):
-            for kernel in quotients.kernels:
+        for quotients, values in self._inputs(nodes):
+            for kernel, rows in quotients.kernels:
+                inputs = values[rows]
                 level, _, use = (np.broadcast_to(part, inputs.shape[1:]) for part in kernel(*inputs))
                 crossing = (np.sign(level[:-1]) * np.sign(level[1:]) < 0) & (use[:-1] > 0) & (use[1:] > 0)
                 if crossing.any():
@@ -67,9 +68,9 @@ class PoleCrossings:
         """The largest relative change of a denominator between two points, by which a step's iteration is judged."""
         largest = 0.0
         for (quotients, old), (_, new) in zip(self._inputs(before), self._inputs(after)):
-            for kernel in quotients.kernels:
-                level, _, use = kernel(*new)
-                changes = np.abs(kernel(*old)[0] / level - 1) * use
+            for kernel, rows in quotients.kernels:
+                level, _, use = kernel(*new[rows])
+                changes = np.abs(kernel(*old[rows])[0] / level - 1) * use
                 largest = max(largest, float(np.max(changes, initial=0.0, where=np.isfinite(changes))))
         return largest
 
@@ -110,10 +111,10 @@ def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
 
 @dataclass(frozen=True)
 class _Quotients:
-    """Each kernel takes the values of `inputs` to a denominator, its quotient, and whether it is in use."""
+    """Each kernel takes the `inputs` of these numbers to a denominator, its quotient, and whether it is in use."""
 
     inputs: tuple[Expr, ...]
-    kernels: list[Kernel]
+    kernels: list[tuple[Kernel, list[int]]]
 
 
 @lru_cache(maxsize=64)
@@ -126,7 +127,12 @@ def _quotients(plan: Plan, residuals: tuple[Expr, ...]) -> _Quotients | None:
         return None
     whole = sympy.Tuple(*(part for parts in found for part in parts))
     inputs = kernel_inputs(statement, whole, [term for term in opaque if whole.has(term)])
-    return _Quotients(inputs, [Kernel(statement, parts, inputs) for parts in found])
+    numbers = {item: number for number, item in enumerate(inputs)}
+    kernels = []
+    for parts in found:
+        rows = sorted({numbers[node] for part in parts for node in sympy.preorder_traversal(part) if node in numbers})
+        kernels.append((Kernel(statement, parts, [inputs[row] for row in rows]), rows))
+    return _Quotients(inputs, kernels)
 
 
 def divisions(node: Expr, use: Expr, opaque: list[Expr]) -> Iterator[tuple[Expr, Expr, Expr]]:

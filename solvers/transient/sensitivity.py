@@ -10,8 +10,9 @@ complex rate times the step. An axis called order runs over the derivatives in t
 unknown. A field's deviation is its RMS about its mean.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -25,9 +26,11 @@ from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
+from pdsl.solvers.transient.sparse_gains import Matrices, RandomProbes
 from pdsl.solvers.transient.switches import Ramps
 
 ROUNDING = 4e-15  # of a value, after a step's arithmetic
+DENSE_UNKNOWNS = 100  # beyond these, dense propagators take longer than the march itself
 _LARGEST = 1e140  # a gain is cut off here, so that its square is finite
 _DECAYED = -3.0  # exponent over a step, below which the step need not resolve a mode
 _LEAST_DISCOUNT = 1e-6  # for data that vary faster than the modes
@@ -74,17 +77,12 @@ class Analysis:
 def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: float) -> Analysis:
     """Follows errors through a finished pass over ODEs. `allowed` is what a step's error may grow to."""
     path = _Path(system, outcome)
-    propagators = []
-    last_matrices = []
-    for part in path.parts():
-        level.task.tick("following errors through the linearised equations")
-        matrices = path.matrices(part)
-        propagators.append(_propagators(path.method, matrices, path.steps[part]))
-        last_matrices.append(matrices[:, -1])
-    maps = np.concatenate(propagators)
-    maps[path.meets_a_ramp()] = 0  # the slope of a ramp is not resolved, and would show growth that is not there
-    maps *= ~path.is_reset(outcome.details.get("events", {}))[:, :, None]
-    gains = _gains(maps, path.steps, _scales(system, outcome)).reshape(len(maps) + 1, -1, system.size)
+    tick = partial(level.task.tick, "following errors through the linearised equations")
+    find_gains = _dense_gains if system.size <= DENSE_UNKNOWNS else _sparse_gains
+    # The slope of a ramp is not resolved, and would show growth that is not there.
+    carried = ~path.is_reset(outcome.details.get("events", {})) & ~path.meets_a_ramp()[:, None]
+    gains, last_matrices = find_gains(path, _scales(system, outcome), carried, tick)
+    gains = gains.reshape(len(path.steps) + 1, -1, system.size)
     roundings = np.finfo(float).eps / 2 * np.abs(path.starts) * gains[:-1]
     step, _, field = np.unravel_index(np.argmax(roundings), roundings.shape)
 
@@ -94,7 +92,7 @@ def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: 
     errors[np.abs(path.steps) < _ROUNDED * np.spacing(np.abs(path.times[1:]))] = 0
     doubtful = errors.max(axis=1) > 1
     if doubtful.any():
-        matrices = np.concatenate(last_matrices)[doubtful]
+        matrices = None if last_matrices is None else last_matrices[doubtful]
         errors[doubtful] = local_errors(
             path.method, matrices, path.values[doubtful], path.steps[doubtful], weights[doubtful]
         )
@@ -108,6 +106,35 @@ def analyse(level: Level, system: Discretisation, outcome: PassResult, allowed: 
     )
 
 
+def _dense_gains(
+    path: "_Path", scales: Floats, carried: np.ndarray, tick: Callable[[], None]
+) -> tuple[Floats, Floats | None]:
+    """The gains at the start of each step and at the end, and the Jacobians at each step's last stage.
+
+    `carried` says, as (steps, size), which errors at a step's end follow from those at its start.
+    """
+    propagators = []
+    last_matrices = []
+    for part in path.parts():
+        tick()
+        matrices = path.matrices(part)
+        propagators.append(_propagators(path.method, matrices, path.steps[part]))
+        last_matrices.append(matrices[:, -1])
+    maps = np.concatenate(propagators) * carried[:, :, None]
+    return _gains(maps, path.steps, scales), np.concatenate(last_matrices)
+
+
+def _sparse_gains(
+    path: "_Path", scales: Floats, carried: np.ndarray, tick: Callable[[], None]
+) -> tuple[Floats, Floats | None]:
+    """Estimates of the same gains, without any dense matrix."""
+    probes = RandomProbes(path.method, scales, path.starts.shape[1], tick)
+    gains = np.zeros((len(path.steps) + 1, path.starts[0].size))
+    for index, share in reversed(list(enumerate(path.steps / path.steps.sum()))):
+        gains[index] = probes.gains(path.sparse_matrices(index), path.steps[index], share, carried[index])
+    return gains, None
+
+
 def tails(nodes: Nodes, values: Floats) -> Floats:
     """The size of the highest terms of (steps, nodes, fields), as (steps, fields)."""
     sizes = np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
@@ -115,7 +142,7 @@ def tails(nodes: Nodes, values: Floats) -> Floats:
     return np.asarray(np.sqrt(energy) * sizes)[:, 0]
 
 
-def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats, weights: Floats) -> Floats:
+def local_errors(method: Radau, matrices: Floats | None, values: Floats, steps: Floats, weights: Floats) -> Floats:
     """The weighted error at the end of each step, as (steps, fields). It is 1 at the tolerance.
 
     The tolerance is the inverse of the `weights`, plus rounding. The highest terms measure the error inside a step.
@@ -123,10 +150,13 @@ def local_errors(method: Radau, matrices: Floats, values: Floats, steps: Floats,
     linearised equations.
 
     `values` are (steps, nodes, fields). `matrices` are the Jacobians at each step's last stage, as (steps, order, rows,
-    columns).
+    columns). Without them, nothing is known of the modes, and the error inside the step is returned.
     """
     inside = tails(method.nodes, values)
     sizes = np.abs(values).max(axis=1)
+    if matrices is None:
+        rounding = ROUNDING * (1 + method.stages) * sizes
+        return np.asarray(np.maximum(inside - rounding / 2, 0) * weights / (1 + rounding * weights))
     quickest = np.nanmax(np.abs(_exponents(matrices, steps)), axis=-1, initial=0.0, keepdims=True)
     of_solution = inside / (np.ptp(values, axis=1) + np.finfo(float).tiny)
     discount = np.maximum(of_solution, (quickest / method.stages) ** method.stages).clip(_LEAST_DISCOUNT, 1)
@@ -202,6 +232,11 @@ class _Path:
             for jet, _ in event.assignments:
                 flags[steps, len(jet.derivative) : len(jet.derivative) + 1, names.index(jet.field)] = True
         return flags.reshape(len(flags), -1)
+
+    def sparse_matrices(self, index: int) -> Matrices:
+        """The Jacobians of one step, by stage and then by order."""
+        jacobian = self.system.linearise(self._point(slice(index, index + 1), slice(1, None)))
+        return [jacobian.matrices(stage) for stage in range(self.method.stages)]
 
     def meets_a_ramp(self) -> np.ndarray:
         """For each step, whether it enters or leaves a ramp that stands in for a jump."""

@@ -70,10 +70,11 @@ class RelationBalances:
         balance's terms, then each flux's quantity, whose enclosures are the allowances.
         """
         self.relation = relation
-        self.is_equation = any(relation is equation for equation in statement.equations)
+        self.is_equation = id(relation) in _equation_ids(statement)
         self.balances = [IntegralBalance(relation.residual, (), relation.residual)]
         if with_faces and self.is_equation:
-            fields = tuple(statement.fields.items())
+            used = {jet.field for jet in jet_variables(relation.written) + jet_variables(relation.residual)}
+            fields = tuple((name, statement.fields[name]) for name in sorted(used))
             self.balances = _with_faces(relation.written, relation.residual, relation.free, fields)
             self.balances = [
                 _between_events(statement, _across_contacts(statement, balance)) for balance in self.balances
@@ -87,10 +88,21 @@ class RelationBalances:
         self.allowed = Kernel(statement, allowed, self.inputs)
 
 
+@lru_cache(maxsize=2)
+def _equation_ids(statement: Statement) -> frozenset[int]:
+    return frozenset(map(id, statement.equations))
+
+
+@lru_cache(maxsize=2)
+def _jumping_values(statement: Statement) -> frozenset[Expr]:
+    """The symbols of the fields whose jump some condition gives."""
+    jets = (jet for condition in statement.conditions for jet in jet_variables(condition.written))
+    return frozenset(JetVariable(jet.field).symbol for jet in jets if jet.outer)
+
+
 def _across_contacts(statement: Statement, balance: IntegralBalance) -> IntegralBalance:
     """The balance without its demand that a field be continuous, if a condition gives that field's jump."""
-    jumping = {jet.field for condition in statement.conditions for jet in jet_variables(condition.written) if jet.outer}
-    values = {JetVariable(name).symbol for name in jumping}
+    values = _jumping_values(statement)
     return replace(balance, fluxes=tuple(flux for flux in balance.fluxes if flux.quantity not in values))
 
 

@@ -42,11 +42,11 @@ def singular_places(statement: Statement) -> dict[str, set[float]]:
 
 def branching_arguments(statement: Statement, relation: Relation) -> Iterator[tuple[Expr, Expr]]:
     """Each function of the coordinates whose zeros are branch points, and one that is positive where it is in use."""
-    known = {symbol(name) for name in (*statement.domain, *statement.parameters)}
     free = [symbol(name) for name in relation.free]
 
     def is_data(part: Expr) -> bool:
-        return part.free_symbols <= known and not nonlocal_terms(part)
+        is_known = all(atom.name in statement.domain or atom.name in statement.parameters for atom in part.free_symbols)
+        return is_known and not nonlocal_terms(part)
 
     for found in _subterms_under_integrals_too(relation.residual):
         if is_data(found.term) and (argument := _branching_argument(statement, found.term)) is not None:

@@ -55,7 +55,7 @@ def switches(statement: Statement, expression: Expr, relation: Relation | None =
     found = []
     for term in dict.fromkeys(_switching_terms(expression)):
         level = term.args[-1 if isinstance(term, Lookup) else 0].xreplace(place)
-        if names := frozenset(atom.name for atom in level.free_symbols) - set(statement.parameters):
+        if names := frozenset(atom.name for atom in level.free_symbols if atom.name not in statement.parameters):
             found.append(Switch(term, level, names))
     return found
 
@@ -90,8 +90,7 @@ def is_jump(statement: Statement, term: Expr) -> bool:
         return not isinstance(term, Lookup) or term.args[1] != 0  # a table is continuous, and its slope is not
     if kink(term):
         return False
-    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
-    level, above, below = (part.xreplace(values) for part in term.args)
+    level, above, below = (part.xreplace(statement.parameter_values) for part in term.args)
     if not level.has(Indicator) and sign_over(statement, level, coordinate_box(statement)) is not None:
         return False
     return not _meet(level, above, below)

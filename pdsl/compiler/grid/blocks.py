@@ -142,7 +142,7 @@ class Block:
         """This block and those inside it, if they have terms that may peak between nodes, with those terms' inputs."""
         variables = variables or {}
         if terms := self.form.nonlinearities:
-            read = [self.form.inputs[index] for index in terms.used]
+            read = {self.form.inputs[index] for index in terms.used}
             jets = {jet for jet in self.form.jet_variables if jet.symbol in read}
             inputs = self._inputs(point, variables, jets)
             yield self, [inputs[index] for index in terms.used]

@@ -28,7 +28,7 @@ from pdsl.language.characteristics import VANISHING, flows_in, growth_toward, tr
 from pdsl.language.enclosures import search
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import If, JetVariable, jet_variables, partial, symbol
-from pdsl.numerics.assignment import assign
+from pdsl.numerics.assignment import assign_sparse
 from pdsl.numerics.point_sets import kronecker_points
 
 HIGHEST = 64
@@ -92,16 +92,27 @@ def close_axes(
         if orders[name][field].order == 1
     }
     patchworks = _patchworks(statement, conditions)
-    costs = np.full((len(patchworks), len(needs)), np.inf)
-    for row, patchwork in enumerate(patchworks):
+    columns: dict[str, list[int]] = {}
+    for column, (field, _, _) in enumerate(needs):
+        columns.setdefault(field, []).append(column)
+
+    def costs_of(patchwork: Patchwork, on_any_field: bool) -> dict[int, float]:
+        """The cost of each needed row that the conditions can fill: of their own fields, or of any."""
         involved = {jet.field for condition in patchwork for jet in jet_variables(condition.residual)}
-        for column, (field, name, side) in enumerate(needs):
+        costs = {}
+        for column in range(len(needs)) if on_any_field else sorted(c for f in involved for c in columns.get(f, ())):
+            field, name, side = needs[column]
             differing_axes = (set(statement.fields[field]) ^ set(patchwork[0].free)) & set(orders)
             if differing_axes == {name} and any(name in statement.fields[other] for other in involved):
                 wanted = inflows.get((field, name)) or [statement.domain[name][side]]
                 is_elsewhere = patchwork[0].fixed.get(name) not in wanted
-                costs[row, column] = _OTHER_FIELD * (field not in involved) + _OTHER_END * is_elsewhere
-    pairs = assign(costs)
+                costs[column] = _OTHER_FIELD * (field not in involved) + _OTHER_END * is_elsewhere
+        return costs
+
+    # Most conditions fill a row of their own field at no cost, which spares a large system all the other pairs.
+    own = [{column: cost for column, cost in costs_of(part, False).items() if not cost} for part in patchworks]
+    if len(pairs := assign_sparse(own)) < len(patchworks):
+        pairs = assign_sparse([costs_of(patchwork, True) for patchwork in patchworks])
     ends: Ends = {(field, name): [] for field, name, _ in needs}
     for row, column in pairs:
         field, name, _ = needs[column]

@@ -97,14 +97,13 @@ class Form:
     def partials(self) -> dict[tuple[int, int], Expr]:
         """The nonzero partial derivatives of the expressions by the `unknowns`, keyed by the numbers of both."""
         found = {}
+        columns: dict[Expr, list[int]] = {}  # of the unknowns that hold each jet variable
+        for column, unknown in enumerate(self.unknowns):
+            for jet in jet_variables(unknown):
+                columns.setdefault(jet.symbol, []).append(column)
         for row, expression in enumerate(self.expressions):
-            present = expression.free_symbols
-            for column, unknown in enumerate(self.unknowns):
-                if (
-                    unknown.free_symbols & present
-                    and jet_variables(unknown)
-                    and (change := partial(expression, unknown)) != 0
-                ):
+            for column in sorted({column for atom in expression.free_symbols for column in columns.get(atom, ())}):
+                if (change := partial(expression, self.unknowns[column])) != 0:
                     found[row, column] = change
         return found
 
