@@ -7,6 +7,7 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.linearisation import Linearisation, SparseLinearisation
 from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.fem import FiniteElements
+from pdsl.solvers.finite_volumes import FiniteVolumes
 from pdsl.solvers.neural import Lagaris, Pinn
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "EdnnSav",
     "FiniteDifferences",
     "FiniteElements",
+    "FiniteVolumes",
     "Lagaris",
     "Linearisation",
     "Pinn",

@@ -9,9 +9,10 @@ model's values at those measurements.
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from pdsl import defaults
 from pdsl.compiler.audit.defect import Defect
 from pdsl.fields.base import Field
 from pdsl.language.experiments import Experiment
@@ -20,6 +21,7 @@ from pdsl.language.statement import Statement
 from pdsl.solvers.memo import Memo
 
 if TYPE_CHECKING:
+    from pdsl.compiler.audit import Answer, Findings
     from pdsl.solvers.inverse.forward_model import ForwardModel
 
 
@@ -52,6 +54,11 @@ class Task:
     report: Callable[[str], None] = lambda activity: None
     memo: Memo = field(default_factory=Memo)  # a solver that never uses it starts afresh when it is resumed
     began: float = field(default_factory=time.monotonic)
+    is_tol_given: bool = True  # or else the user has left it to the method
+
+    def for_method(self, solver: "Solver", statement: Statement) -> "Task":
+        """The task with the method's own default for tol, unless the user has given one."""
+        return self if self.is_tol_given else replace(self, tol=solver.default_tol(statement))
 
     def tick(self, activity: str) -> None:
         """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""
@@ -89,6 +96,7 @@ class Candidate:
     details: Mapping[str, Any] = field(default_factory=dict)  # JSON: sizes and counts, for the report
     notes: tuple[str, ...] = ()  # sentences for the summary, such as that a steady state is unstable
     revisit: Callable[[Sequence[Defect]], None] | None = None  # told what the audit found, before the next is asked for
+    audit: "Callable[[Answer], Findings] | None" = None  # in place of the usual one, for fields that have jumps
 
 
 Candidates = Generator[Candidate, float, None]
@@ -111,6 +119,10 @@ class Solver(ABC):
     def preference(self, statement: Statement) -> float | None:
         """`auto` takes the method that states the highest, among those with no objection. With None it never does."""
         return None
+
+    def default_tol(self, statement: Statement) -> float:
+        """The tol of a solve for which the user has set none."""
+        return float(defaults.TOL)
 
     def as_reference(self) -> "Solver | None":
         """This method with a budget that suits the check of a network's answer. None if it cannot serve as that."""

@@ -165,7 +165,7 @@ class _Run:
         answer = Answer(
             self.statement, solution.fields, solution.companion, report.scales, task.tol, lambda: task.tick("auditing")
         )
-        findings = audit(answer)
+        findings = (candidate.audit or audit)(answer)
         # A defect is not mended by becoming too hard to see.
         defects = findings.defects or [
             d for d in self.defects[-1:] if findings.noticed > max(d.size / _FADED, _NEGLIGIBLE_DEFECT * task.tol)

@@ -4,27 +4,52 @@ from difflib import get_close_matches
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
-from pdsl.solvers.base import Solver
+from pdsl.solvers.base import Solver, Task
 from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.evolution import Ednn, EdnnSav
 from pdsl.solvers.fem import FiniteElements
+from pdsl.solvers.finite_volumes import FiniteVolumes
+from pdsl.solvers.fronts import settled_by_trial
 from pdsl.solvers.neural import Lagaris, Pinn
 
 METHODS: dict[str, type[Solver]] = {
-    method.name: method for method in (FiniteDifferences, FiniteElements, Pinn, Lagaris, Ednn, EdnnSav)
+    method.name: method for method in (FiniteDifferences, FiniteElements, FiniteVolumes, Pinn, Lagaris, Ednn, EdnnSav)
 }
-_LAST_RESORT = Pinn  # it takes nearly any problem, but slowly
+# A network takes nearly any problem, but slowly. Finite volumes alone take some, and `fronts.py` may put them first.
+_LAST_RESORTS = (Pinn, FiniteVolumes)
 
 
 def objections(statement: Statement) -> dict[str, str | None]:
     """For each method, why it cannot take the problem, or None if it can."""
+    from pdsl.solvers import reformulation  # which comes back here with plain statements
+
+    if reformulation.is_needed(statement):
+        return reformulation.objections(statement)
     return {name: method().refusal(statement) for name, method in METHODS.items()}
 
 
 def choose(statement: Statement, method: str | Solver) -> Solver:
-    """The solver to run, or an error that says why there is none."""
+    """The one solver for many solves of a problem, as in a fit or a batch, or an error that says why there is none.
+
+    Where fronts may form, `auto` makes a trial solve to see whether it would turn to finite volumes.
+    """
+    solver = first_choice(statement, method)
+    return settled_by_trial(statement, solver) if method == "auto" else solver
+
+
+def with_default_tol(statement: Statement, method: str | Solver, task: Task) -> Task:
+    """The task of a fit or a batch, with the chosen method's own tol if the user has given none."""
+    return task if task.is_tol_given else task.for_method(choose(statement, method), statement)
+
+
+def first_choice(statement: Statement, method: str | Solver) -> Solver:
+    """The solver to start with, or an error that says why there is none."""
+    from pdsl.solvers import reformulation
+
+    if reformulation.is_needed(statement):
+        return reformulation.choose(statement, method)
     if method == "auto":
-        for solver in [*_preferred(statement), _LAST_RESORT()]:
+        for solver in [*_preferred(statement), *(last() for last in _LAST_RESORTS)]:
             if solver.refusal(statement) is None:
                 return solver
         reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pdsl import defaults
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.devices import own_device
 from pdsl.solvers.base import Task
@@ -16,6 +17,7 @@ from pdsl.solvers.base import Task
 def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
     """Checks the user's settings, and starts the clock."""
     began = time.monotonic()
+    tol = defaults.TOL if tol is None else tol
     if not isinstance(tol, Real) or not 0 < float(tol) < 1:
         raise ProblemError(f"tol is a relative error between 0 and 1, such as 1e-4, not {tol!r}.")
     if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**63:
@@ -32,7 +34,14 @@ def make_task(tol: Any, seed: Any, max_seconds: Any, device: Any) -> Task:
         except (RuntimeError, AssertionError, TypeError, ImportError) as error:
             reason = str(error).splitlines()[0]
             raise ProblemError(f"device {device!r} cannot be used here ({reason}). Use 'cpu'.") from None
-    return Task(float(tol), int(seed), str(device), began + float(max_seconds), began=began)
+    return Task(
+        float(tol),
+        int(seed),
+        str(device),
+        began + float(max_seconds),
+        began=began,
+        is_tol_given=tol is not defaults.TOL,
+    )
 
 
 def options_of(solver: Any) -> dict[str, Any]:

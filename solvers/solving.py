@@ -11,9 +11,11 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
+from pdsl.solvers import reformulation
 from pdsl.solvers.base import Progress, Solver
 from pdsl.solvers.driver import drive
-from pdsl.solvers.methods import choose, reference_for
+from pdsl.solvers.fronts import FrontWatch, Watcher, solve_past_fronts
+from pdsl.solvers.methods import first_choice, reference_for
 from pdsl.solvers.resuming import Saved, resumed
 from pdsl.solvers.settings import make_task
 
@@ -33,6 +35,15 @@ def solve(
 ) -> Solution:
     """Returns a solution whose checked error is within `tol`, or raises."""
     task = make_task(tol, seed, max_seconds, device)
-    solver, earlier = (choose(statement, method), None) if resume is None else resumed(statement, method, resume)
-    judge = reference_for(statement) if solver.checked_by_reference else None
-    return drive(statement, solver, judge, task, progress=progress, earlier=earlier, checkpoint=checkpoint)
+    if reformulation.is_needed(statement):
+        return reformulation.solve(statement, method, task, progress, resume, checkpoint)
+    solver, earlier = (first_choice(statement, method), None) if resume is None else resumed(statement, method, resume)
+
+    def run(solver: Solver, watcher: Watcher) -> Solution:
+        judge = reference_for(statement) if solver.checked_by_reference else None
+        own = task.for_method(solver, statement)
+        return drive(statement, solver, judge, own, progress=watcher, earlier=earlier, checkpoint=checkpoint)
+
+    if method == "auto" and resume is None:
+        return solve_past_fronts(FrontWatch(statement, task), solver, run, progress)
+    return run(solver, progress)

@@ -24,6 +24,7 @@ _KINDS = {
     "mesh": ("pdsl.fields.mesh", "MeshField"),
     "network": ("pdsl.fields.network", "NetworkField"),
     "trial": ("pdsl.compiler.residuals.trial_field", "TrialField"),
+    "volumes": ("pdsl.fields.volumes", "VolumeField"),
 }
 
 # The user's torch module, or the function that makes it, while `using` supplies one.

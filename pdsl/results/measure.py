@@ -1,10 +1,14 @@
 """The error measure: RMS difference over the whole domain, divided by the field's RMS deviation from its mean.
 
+Finite volumes have jumps, at which a mean square converges too slowly to be of use. Their measure is the mean absolute
+difference, divided by the mean absolute deviation.
+
 A field's breaks are the edges of its cells along a coordinate. Its kind is "grid" for a piecewise polynomial on a
 tensor-product grid; other fields are on meshes, or are neural networks. A region is an inequality that cuts holes from
 the domain's box, and its level is the function that is positive inside.
 """
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -39,6 +43,10 @@ _GRADED = 0.2  # share of the points in a region that favours its small parts
 _POINTS_PER_CELL = 10  # along each axis: as many as a grid's cell has nodes
 _NETWORK_AXIS = 2000  # points at least, if the budget allows, since a network's breaks say little
 _SOBOL_POINTS = 2**14  # about as many as a network gets otherwise
+_FRONT_TIMES = 32
+_FRONT_PLACES = 200  # at least
+_FRONT_POINTS = 100  # for each cell along an axis, so that a front which is three cells wide gets some hundreds
+_MOST_FRONT_POINTS = 200_000
 _ROUNDING = 1e-12  # of a field's size: a smaller deviation is no variation
 
 
@@ -50,6 +58,7 @@ class Quadrature:
     points: Sequence[Floats]
     weights: Floats
     tensor: bool
+    is_absolute: bool = dataclasses.field(default=False, kw_only=True)  # whether its norm is the mean absolute value
 
     @property
     def places(self) -> dict[str, Floats]:
@@ -60,6 +69,9 @@ class Quadrature:
 
     def mean(self, values: Floats) -> float:
         return float(np.vdot(self.weights, values))
+
+    def norm(self, values: Floats) -> float:
+        return self.mean(np.abs(values)) if self.is_absolute else self.rms(values)
 
     def rms(self, values: Floats) -> float:
         largest = float(np.max(np.abs(values)))  # squares of values in extreme units would overflow
@@ -88,6 +100,8 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
         return _on_mesh(fields)
     coordinates = fields[0].coordinates
     edges = [np.unique(np.concatenate([statement.domain[c], *(f.breaks(c) for f in fields)])) for c in coordinates]
+    if is_in_absolute_norm(fields[0]):
+        return _across_fronts(coordinates, [fields[0].breaks(name) for name in coordinates])
     on_grids = all(field.kind == "grid" for field in fields)
     budget = _GRID_POINTS if on_grids else _NETWORK_POINTS
     in_region = has_holes(statement) and set(statement.space) <= set(coordinates)
@@ -108,6 +122,26 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     for _, factor in rules:
         weights = np.multiply.outer(weights, factor / factor.sum())
     return Quadrature(coordinates, [points for points, _ in rules], weights, tensor=True)
+
+
+def is_in_absolute_norm(field: Field) -> bool:
+    """Whether the field's error is a mean absolute value, and not an RMS."""
+    return field.kind == "volumes"
+
+
+def _across_fronts(coordinates: tuple[str, ...], edges: Sequence[Floats]) -> Quadrature:
+    """A rule for an error that lies in a few moving cells. With one axis of space it has a point for each cell."""
+    counts = [_FRONT_TIMES if name == TIME else max(len(own), _FRONT_PLACES) for name, own in zip(coordinates, edges)]
+    if len(coordinates) == 2:
+        rules = [_spread(own, (np.arange(n) + kronecker_points(n, 1)[:, 0]) / n) for own, n in zip(edges, counts)]
+        weights = np.outer(rules[0][1], rules[1][1])
+        return Quadrature(coordinates, [own for own, _ in rules], weights / weights.sum(), True, is_absolute=True)
+    count = min(_FRONT_POINTS * max(map(len, edges)), _MOST_FRONT_POINTS)
+    uniform = kronecker_points(count, len(coordinates))
+    uniform = uniform[np.argsort(uniform[:, 0])]  # so that the fields are read in the order in which they are stored
+    points, factors = zip(*(_spread(own, column) for own, column in zip(edges, uniform.T)))
+    weights = np.prod(factors, axis=0)
+    return Quadrature(coordinates, points, weights / weights.sum(), False, is_absolute=True)
 
 
 def _on_mesh(fields: Sequence[Field]) -> Quadrature:
@@ -192,7 +226,7 @@ def scale_of(statement: Statement, name: str, rule: Quadrature, values: Floats) 
     the equations applies and is larger.
     """
     mean = rule.mean(values)
-    deviation = rule.rms(values - mean)
+    deviation = rule.norm(values - mean)
     size = max(abs(mean), equation_scale(statement, name) if len(statement.fields) > 1 or not deviation else 0.0)
     return deviation if deviation > _ROUNDING * size else size
 
@@ -221,7 +255,7 @@ def differences(
         gaps = ours - theirs
         if statement.events and TIME in field.coordinates:
             gaps = gaps * sliver_factors(field, others[name], rule.places[TIME])
-        error = rule.rms(gaps) / scales[name]
+        error = rule.norm(gaps) / scales[name]
         errors[name] = error if np.isfinite(error) else float("inf")
     return errors, scales
 
@@ -233,5 +267,5 @@ def true_errors(statement: Statement, fields: Mapping[str, Field], scales: Mappi
         rule = quadrature(statement, [fields[name]])
         truth = np.broadcast_to(evaluate(statement, exact, fields, rule.places), rule.weights.shape)
         scale = scales.get(name) or scale_of(statement, name, rule, truth)
-        errors[name] = rule.rms(rule.values(fields[name]) - truth) / scale
+        errors[name] = rule.norm(rule.values(fields[name]) - truth) / scale
     return errors

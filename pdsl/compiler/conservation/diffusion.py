@@ -1,0 +1,287 @@
+"""The loops of the implicit scheme: the residual of a step of balance laws with diffusion, and its Jacobian.
+
+A diffusivity that depends on the unknown is integrated into Kirchhoff's potential, whose differences make a monotone
+scheme however it vanishes or jumps (Eymard, Gallouët and Herbin, Finite Volume Methods, Handbook of Numerical Analysis
+VII, 2000, chapter 4). Two materials conduct in series. Convection is centred, with just the dissipation that keeps it
+monotone where diffusion is too weak (Spalding's hybrid scheme, Int. J. Numer. Methods Eng. 4, 1972).
+
+The nodes are the cells' centres and points on the sides of the box, whose rows are the boundary conditions. A row is
+one law with its own unknown, held in `unknown k`. A step solves  density - `history` + `step` * (div flux + source) =
+0. The array `slope k j d s` has the derivative of row k by unknown j of the node s steps along axis d.
+"""
+
+import itertools
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.conservation.ends import BoundaryCase, BoxSide, box_sides
+from pdsl.compiler.conservation.form import ConservationForm
+from pdsl.compiler.conservation.formulas import CellSite, Formulas
+from pdsl.compiler.conservation.reduction import Restated
+from pdsl.compiler.conservation.storing import recording_loops
+from pdsl.compiler.conservation.terms import (
+    derivative_terms,
+    fields_in,
+    jumps_along,
+    value_of,
+    varies_along,
+    without_diffs,
+)
+from pdsl.compiler.orders import Unsupported
+from pdsl.language.symbols import Diff, partial, symbol
+from pdsl.numerics.assignment import assign
+from pdsl.numerics.loops import Loop, LoopProgram
+from pdsl.numerics.tracing import Number, derivatives, is_zero, load, maximum, scalar, where
+
+State = Sequence[Number]
+
+STEP = scalar("step")
+TIME = scalar("time")
+_TINY = 1e-150  # gives two materials equal weights where neither carries a flux
+_PARTS = 4  # of the way between two states, over each of which the speed of convection is a secant
+_REGULAR = 1e-7  # of a boundary condition's secant, which is added to its slope in case that vanishes
+_OVERSHOOT = 2.0  # times the linear prediction, by which an update may change a cell's own terms
+_BISECTIONS = 12
+
+
+class DiffusionScheme:
+    """The loops for one problem, in `program`. `entries` lists the (row, unknown, axis, shift) of each slope."""
+
+    def __init__(self, form: ConservationForm) -> None:
+        self.form = form
+        self.formulas = Formulas(form)
+        self.sides = box_sides(form)
+        self.symbols = list(map(value_of, form.unknowns))
+        self.rows = range(len(self.symbols))
+        self.axes = range(len(form.statement.space))
+        loops = {f"faces {axis}": self._faces(axis) for axis in self.axes}
+        stored = {name for loop in loops.values() for name in loop.stores}
+        loops["cells"] = self._cells(stored)
+        for side in self.sides:
+            loops[f"side {side.axis} {side.side}"] = self._side(side)
+        names = {name for loop in loops.values() for name in loop.stores if name.startswith("slope")}
+        self.entries = sorted(tuple(map(int, name.split()[1:])) for name in names)
+        for side in self.sides:  # the loop over cells has left nonsense at these nodes
+            loop = loops[f"side {side.axis} {side.side}"]
+            loops[f"side {side.axis} {side.side}"] = Loop(
+                dict.fromkeys(sorted(names), 0.0) | {**loop.stores}, scattered=True
+            )
+        self.curved = [row for row, law in enumerate(form.laws) if fields_in(partial(law.density, self.symbols[row]))]
+        for row in self.curved:
+            loops |= self._limiting(row)
+        fields = self._at(list(form.fields.values()), self._state())
+        loops["report"] = Loop({f"field {index}": value for index, value in enumerate(fields)})
+        loops["densities"] = Loop(
+            {f"density {row}": self._at([law.density], self._state())[0] for row, law in enumerate(form.laws)}
+        )
+        self.program = LoopProgram(loops | recording_loops(len(form.fields)))
+
+    def _state(self, axis: int = 0, shift: int = 0) -> list[Number]:
+        return [load(f"unknown {row}", axis, shift) for row in self.rows]
+
+    def _at(self, expressions: Sequence[Expr], state: State, *sites: CellSite) -> list[Any]:
+        return self.formulas(expressions, dict(zip(self.symbols, state)), TIME, *sites)
+
+    def _with_potentials(self, expression: Expr) -> Expr:
+        """The expression with each k(u)*u_x as the derivative of an antiderivative, where there is one."""
+        if (split := derivative_terms(expression)) is None:
+            return expression
+        statement = self.form.statement
+        total = split[1]
+        for term in split[0]:
+            along = symbol(term.coordinate)
+            names = fields_in(term.operand)
+            pairs = None
+            if len(names) == 1 and fields_in(term.factor) and not varies_along(term.operand, statement.space):
+                variable = value_of(names[0])
+                others = [value_of(name) for name in fields_in(term.factor) if name != names[0]]
+                inside, outside = term.factor.as_independent(*others, as_Add=False) if others else (term.factor, 1)
+                if not sympy.S(outside).has(variable):
+                    pairs = self.form.tabulator.antiderivatives(inside * partial(term.operand, variable), names[0])
+            if pairs is None:
+                total += term.factor * Diff(term.operand, along)
+            else:
+                total += outside * sympy.Add(*(factor * Diff(potential, along) for factor, potential in pairs))
+        return total
+
+    def _across(self, expression: Expr, axis: int, states: Sequence[State], shift: int = 0) -> Number:
+        """An expression with derivatives along an axis, on the lower face of the cell that is `shift` steps away."""
+        statement = self.form.statement
+        expression = self._with_potentials(expression)
+        slopes: dict[Expr, Number] = {}
+        for term in sorted(expression.atoms(Diff), key=sympy.default_sort_key):
+            ends = [self._at(term.args[:1], own, CellSite(axis, shift + k))[0] for k, own in zip((-1, 0), states)]
+            slopes[term] = (ends[1] - ends[0]) * load(f"inverse gap {axis}", axis, shift)
+        names = {term: symbol(f"slope#{index}") for index, term in enumerate(slopes)}
+        expression = expression.xreplace(names)
+        sites = [CellSite(axis, shift - 1, 1), CellSite(axis, shift, -1)]
+
+        def with_data_at(site: CellSite) -> Number:
+            values = [{**dict(zip(self.symbols, own)), **{names[t]: slopes[t] for t in slopes}} for own in states]
+            found = [self.formulas([expression], own, TIME, site)[0] for own in values]
+            return 0.5 * (found[0] + found[1]) if fields_in(expression) else found[0]
+
+        if not jumps_along(statement, expression, statement.space):
+            return with_data_at(sites[1])
+        left, right = map(with_data_at, sites)
+        share = load(f"share {axis}", axis, shift)
+        weights = share * (abs(right) + _TINY), (1.0 - share) * (abs(left) + _TINY)
+        return (weights[0] * left + weights[1] * right) / (weights[0] + weights[1])
+
+    def _flux(self, row: int, axis: int, left: State, right: State) -> Number:
+        """A row's flux through a cell's lower face."""
+        law = self.form.laws[row]
+        diffusive = self._across(law.diffusive[axis], axis, (left, right)) if law.diffusive[axis] != 0 else 0.0
+        if (flux := law.convective[axis]) == 0:
+            return diffusive
+        share = load(f"share {axis}")  # of the way from the left node to the right one, where the face lies
+        sites = CellSite(axis, -1, 1), CellSite(axis, 0, -1)
+        ends = [self._at([flux], state, site)[0] for state, site in zip((left, right), sites)]
+        centred = ends[0] + share * (ends[1] - ends[0])
+        if not flux.has(self.symbols[row]):
+            return diffusive + centred
+        state = [0.5 * (a + b) for a, b in zip(left, right)]
+        jump = right[row] - left[row]
+        path = []
+        for part in range(_PARTS + 1):
+            state[row] = left[row] + jump * (part / _PARTS) if part < _PARTS else right[row]
+            path.append(self._at([flux], state, *sites)[0])
+        sign = where(jump > 0.0, 1.0, -1.0)
+        secants = [_PARTS * sign * (after - before) for before, after in itertools.pairwise(path)]
+        needed = maximum(*(maximum(share * secant, (share - 1.0) * secant) for secant in secants))
+        dissipation = maximum(needed + sign * diffusive, 0.0) * load(f"upwinded {axis} {row}")
+        return diffusive + centred - sign * dissipation
+
+    def _faces(self, axis: int) -> Loop:
+        """The fluxes through each cell's lower face, and their derivatives by the unknowns on either side."""
+        states = {shift: self._state(axis, shift) for shift in (-1, 0)}
+        fluxes = [self._flux(row, axis, states[-1], states[0]) for row in self.rows]
+        stores = {f"flux {axis} {row}": flux for row, flux in enumerate(fluxes)}
+        for shift, state in states.items():
+            for column, leaf in enumerate(state):
+                for row, slope in enumerate(derivatives(fluxes, leaf)):  # type: ignore[arg-type]
+                    if not is_zero(slope):
+                        stores[f"flux slope {axis} {row} {column} {shift}"] = slope
+        return Loop(stores)
+
+    def _cells(self, stored: set[str]) -> Loop:
+        """Each cell's residuals and their slopes, and in `total` the density that balances its fluxes exactly."""
+        form = self.form
+        state = self._state()
+        space = form.statement.space
+        stores: dict[str, Number] = {}
+        for row, law in enumerate(form.laws):
+            density, source = self._at([law.density, sum(law.whole_source(space, axis) for axis in self.axes)], state)
+            widths = [STEP * load(f"inverse width {axis}") for axis in self.axes]
+            outflow = sum((load(f"flux {d} {row}", d, 1) - load(f"flux {d} {row}")) * widths[d] for d in self.axes)
+            stores[f"total {row}"] = load(f"history {row}") - outflow - STEP * source
+            stores[f"residual {row}"] = density - stores[f"total {row}"]
+            for column, leaf in enumerate(state):
+                (own,) = derivatives([density + STEP * source], leaf)  # type: ignore[arg-type]
+                for axis, width in enumerate(widths):
+                    names = {shift: f"flux slope {axis} {row} {column} {shift}" for shift in (-1, 0)}
+                    if names[-1] in stored:
+                        own += load(names[-1], axis, 1) * width
+                        stores[f"slope {row} {column} {axis} -1"] = -load(names[-1]) * width
+                    if names[0] in stored:
+                        own -= load(names[0]) * width
+                        stores[f"slope {row} {column} {axis} 1"] = load(names[0], axis, 1) * width
+                if not is_zero(own):
+                    stores[f"slope {row} {column} 0 0"] = own
+        return Loop(stores)
+
+    def conditions_by_row(self, side: BoxSide, case: BoundaryCase) -> dict[int, Restated]:
+        """Pairs each condition with an unknown that it holds. Raises Unsupported if that cannot be done."""
+        laws = self.form.laws
+        costs = np.full((len(case.conditions), len(laws)), np.inf)
+        for index, condition in enumerate(case.conditions):
+            terms = condition.residual.atoms(Diff)
+            if any(term.args[1].name != side.coordinate or term.args[0].has(Diff) for term in terms):
+                raise Unsupported(
+                    f"{condition.relation.origin.cite()} holds a derivative other than the first normal one"
+                )
+            for row, variable in enumerate(self.symbols):
+                if condition.residual.has(variable):
+                    costs[index, row] = -2 * (laws[row].diffusive[side.axis] != 0) - any(t.has(variable) for t in terms)
+        pairs = assign(costs)
+        if len(pairs) < len(case.conditions):
+            raise Unsupported(f"it has more conditions at {side.name} than fields for them to determine")
+        return {row: case.conditions[index] for index, row in pairs}
+
+    def _side(self, side: BoxSide) -> Loop:
+        """The rows of the nodes on a side: its conditions, and for any other unknown a copy of the cell inside."""
+        axis = side.axis
+        node, inner = self._state(), self._state(axis, -side.side)
+        site = CellSite(axis, -side.side, side.side)
+
+        def residual_of(condition: Restated, node: State) -> Number:
+            local = without_diffs(condition.residual)
+            value = self._at([local], node, site)[0]
+            if condition.residual.has(Diff):
+                split = derivative_terms(condition.residual)
+                rest = condition.residual - local
+                if split:
+                    rest = sympy.Add(*(t.factor * Diff(t.operand, symbol(t.coordinate)) for t in split[0]))
+                value += self._across(rest, axis, (node, inner)[:: -side.side], shift=int(side.side < 0))
+            return value
+
+        residuals = [here - there for here, there in zip(node, inner)]
+        secants: list[Number] = [0.0] * len(node)
+        stores: dict[str, Number] = {}
+        for case in side.cases:
+            holds = self._at([case.holds], node, site)[0] > 0.5
+            for row, condition in self.conditions_by_row(side, case).items():
+                residuals[row] = where(holds, residual_of(condition, node), residuals[row])
+                span = scalar(f"span {row}")
+                beside = [[w + sign * span * (k == row) for k, w in enumerate(node)] for sign in (-1.0, 1.0)]
+                below, above = (residual_of(condition, state) for state in beside)
+                secant = where(abs(above - below) > 0.0, above - below, 2.0 * (above - residuals[row])) / (2.0 * span)
+                secants[row] = where(holds & (abs(secant) < float("inf")), secant, secants[row])
+        for shift, state in ((0, node), (-side.side, inner)):
+            for column, leaf in enumerate(state):
+                for row, slope in enumerate(derivatives(residuals, leaf)):  # type: ignore[arg-type]
+                    if (shift, row) == (0, column):
+                        slope = where(abs(slope) > 0.0, slope, _REGULAR * secants[row])
+                    if not is_zero(slope):
+                        stores[f"slope {row} {column} {axis if shift else 0} {shift}"] = slope
+        return Loop(stores | {f"residual {row}": value for row, value in enumerate(residuals)}, scattered=True)
+
+    def _limiting(self, row: int) -> dict[str, Loop]:
+        """Loops that find and shorten the updates which would change a cell's density far more than was predicted.
+
+        That happens where the density is flat and then steep, as in a dry soil or just before melting. The shortened
+        update makes the predicted change, as if Newton's method had been applied to the density (Forsyth, Wu and
+        Pruess, Adv. Water Resour. 18, 1995).
+        """
+        state = self._state()
+        update = load(f"update {row}")
+        (density,) = self._at([self.form.laws[row].density], state)
+        (capacity,) = derivatives([density], state[row])  # type: ignore[arg-type]
+        diagonal = load(f"slope {row} {row} 0 0")
+
+        def overshoots(change: Number, factor: float) -> Any:
+            moved = [w + change if k == row else w for k, w in enumerate(state)]
+            actual = self._at([self.form.laws[row].density], moved)[0] - density + (diagonal - capacity) * change
+            return where(abs(actual) <= factor * abs(diagonal * update), 0.0, 1.0) > 0.5
+
+        near: Number = 0.0
+        far: Number = update
+        for _ in range(_BISECTIONS):
+            middle = 0.5 * (near + far)
+            is_beyond = overshoots(middle, 1.0)
+            near, far = where(is_beyond, near, middle), where(is_beyond, middle, far)
+        flag = where(overshoots(update, _OVERSHOOT), load("inside"), 0.0)
+        return {
+            f"screen {row}": Loop({"fault": flag}, flag),
+            f"limit {row}": Loop({f"update {row}": far}, scattered=True),
+        }
+
+
+@lru_cache(maxsize=8)
+def diffusion_scheme(form: ConservationForm) -> DiffusionScheme:
+    return DiffusionScheme(form)

@@ -1,0 +1,133 @@
+"""The audit of an answer by finite volumes, whose jumps no pointwise residual can judge.
+
+A conservative scheme that converges does so to a weak solution of its balance laws (Lax and Wendroff, Comm. Pure Appl.
+Math. 13, 1960). So it checks what that theorem assumes: that the laws are the equations as written, that their totals
+balance, and that the answer stays where the equations are defined and well-posed.
+
+A pass is one march on one grid. A defect is a relation that the answer fails, and a jet variable is the symbol of a
+field or of one of its derivatives.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import sympy
+from sympy import Expr
+
+from pdsl.compiler.audit import Answer, Defect, Findings
+from pdsl.compiler.conservation.form import BalanceLaw, ConservationForm
+from pdsl.compiler.conservation.initial import evaluated
+from pdsl.compiler.conservation.terms import carried_out, fields_in, value_of
+from pdsl.compiler.enclosure.subterms import subterms
+from pdsl.fields.base import Floats
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME
+from pdsl.language.symbols import Diff, JetVariable, jet_variables, partial, symbol
+from pdsl.numerics.point_sets import kronecker_points
+from pdsl.solvers.finite_volumes.march import VolumePass
+
+Known = dict[Expr, Floats]
+
+_POINTS = 2048
+_IMBALANCE = 1e-9  # of a total and what has left: far above the rounding of a million steps
+_MISREAD = 0.03  # the slope of a table may differ from its function by a hundredth
+_BACKWARD = 1e-3  # of the largest diffusivity: a less negative one may come from the answer's own error
+
+
+def audit_volumes(form: ConservationForm, result: VolumePass, answer: Answer) -> Findings:
+    """The defects of a pass's answer. Raises ProblemError if it shows the problem to be ill-posed."""
+    if result.objection:
+        raise result.objection
+    statement = form.statement
+    shares = kronecker_points(_POINTS, len(statement.domain)).T
+    known = {symbol(name): np.interp(own, (0, 1), ends) for own, (name, ends) in zip(shares, statement.domain.items())}
+    known |= {value_of(name): field.at([*known.values()]) for name, field in answer.fields.items()}
+    defects = [*_unbalanced(form, result), *_out_of_range(answer, known)]
+    for law in form.laws:
+        answer.tick()
+        _check_direction(form, law, answer, known)
+        if (size := _misreading(form, law, known)) > _MISREAD:
+            defects.append(Defect(law.relation, size, {}, "is not the balance law that was solved"))
+    lines = len({id(condition.origin) for condition in statement.conditions})
+    imbalance = max(result.imbalances.values(), default=None)
+    return _VolumeFindings(defects, len(statement.equations), lines, answer.tol, imbalance=imbalance)
+
+
+@dataclass(frozen=True)
+class _VolumeFindings(Findings):
+    """`imbalance` is the largest of any law without a source, or None if all have one."""
+
+    imbalance: float | None = None
+
+    def summary(self, tol: float) -> str:
+        read = f"{self.equations} equation{'s' * (self.equations > 1)} compared with the balance laws that were solved"
+        return read if self.imbalance is None else f"{read}; totals conserved to {max(self.imbalance, 1e-16):.0e}"
+
+
+def _unbalanced(form: ConservationForm, result: VolumePass) -> Iterator[Defect]:
+    """The laws without a source whose total has changed by more than has passed through the sides."""
+    for row, size in result.imbalances.items():
+        if not size <= _IMBALANCE:
+            yield Defect(form.laws[row].relation, 1.0, {}, f"has a total that is off by a relative {size:.1e}")
+
+
+def _out_of_range(answer: Answer, known: Known) -> Iterator[Defect]:
+    """The equations with a root of something clearly negative, which the loops take for zero."""
+    statement = answer.statement
+    for equation in statement.equations:
+        operands = [equation.written, *(term.args[0] for term in equation.written.atoms(Diff))]
+        for found in (found for operand in operands for found in subterms(operand)):
+            term = found.term
+            is_local = not sympy.Tuple(term, found.use).has(Diff) and all(
+                not jet.derivative for jet in jet_variables(term + found.use)
+            )
+            if term.is_Pow and not term.exp.is_Integer and is_local:
+                base, exponent, use = evaluated(statement, [*term.args, found.use], known)
+                below = np.nan_to_num(np.where((use > 0) & (exponent % 1 != 0), -base, 0.0))
+                if below.max() > answer.tol * np.nanmax(np.abs(base)):
+                    yield Defect(equation, 1.0, {}, "takes a root of a negative number")
+                    break
+
+
+def _check_direction(form: ConservationForm, law: BalanceLaw, answer: Answer, known: Known) -> None:
+    """Raises ProblemError if a law's diffusion runs backwards at some state in the answer's range."""
+    statement = form.statement
+    for name, flux in zip(statement.space, law.diffusive):
+        flux = carried_out(statement, flux)
+        if not set(fields_in(flux)) <= set(answer.fields) or flux == 0:
+            continue
+        points = [known[symbol(own)] for own in statement.coordinates]
+        slopes = {jet.symbol: answer.fields[jet.field].at(points, jet.derivative) for jet in jet_variables(flux)}
+        states = [known | slopes]
+        if len(form.laws) == 1:  # a front passes through states that no sample may meet
+            values = known[value_of(law.unknown)]
+            states.append(states[0] | {value_of(law.unknown): np.linspace(values.min(), values.max(), len(values))})
+        conductivity = -partial(flux, JetVariable(law.unknown, (name,)).symbol)
+        found = np.nan_to_num([evaluated(form.tabulator.statement, [conductivity], own)[0] for own in states])
+        if found.min() < -_BACKWARD * np.abs(found).max():
+            message = (
+                f"its diffusion along {name} runs backwards in time, so the problem is ill-posed. Check the signs."
+            )
+            raise ProblemError(message, law.relation.origin)
+
+
+def _misreading(form: ConservationForm, law: BalanceLaw, known: Known) -> float:
+    """How far a law is from being a multiple of its equation, at most of the answer's states, for any slopes."""
+    statement = form.tabulator.statement
+    space = statement.space
+    balance = Diff(law.density, symbol(TIME))
+    for axis, name in enumerate(space):
+        balance += Diff(law.convective[axis] + law.diffusive[axis], symbol(name)) + law.whole_source(space, axis)
+    expressions = [carried_out(statement, own) for own in (balance, law.written)]
+    random = np.random.default_rng(0)
+    jets = [jet for jet in jet_variables(sympy.Tuple(*expressions)) if jet.symbol not in known]
+    sizes = [form.tabulator.spans[jet.field] / np.prod([*map(statement.length, jet.derivative)]) for jet in jets]
+    drawn = {
+        jet.symbol: size * random.normal(size=(2 if jet.derivative else 1, _POINTS)) for jet, size in zip(jets, sizes)
+    }
+    ours, theirs = evaluated(statement, expressions, known | drawn)
+    crossed = ours * theirs[::-1]
+    with np.errstate(all="ignore"):
+        gaps = np.abs(crossed[0] - crossed[1]) / np.abs(crossed).sum(axis=0)
+    return float(np.median(np.nan_to_num(gaps)))

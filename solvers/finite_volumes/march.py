@@ -1,0 +1,182 @@
+"""What an explicit and an implicit march share: their settings, their stops, the record of the fields, and the result.
+
+A pass is one march over the whole span on one grid. A stop is a time at which a step must end. A row is one balance
+law. Ghosts are the entries of the flat arrays beyond the cells: nodes on the sides of the box, and its edges and
+corners.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy import sparse
+
+from pdsl.compiler.conservation.cells import CellGrid
+from pdsl.compiler.conservation.form import ConservationForm
+from pdsl.compiler.lengthscales.features import feature_edges
+from pdsl.fields.base import Floats
+from pdsl.fields.volumes import VolumeField
+from pdsl.language.errors import ProblemError
+from pdsl.language.statement import TIME, Statement
+from pdsl.numerics.loops import Indices, LoopArrays
+from pdsl.solvers.base import Task
+
+_FRAMES = 10  # at the ends of so many equal parts of the span, every cell's value is kept
+_SAME_TIME = 1e-9  # of the span
+_BYTES_A_VALUE = 48  # of a kept value, while the record is sorted into a field
+
+
+class MarchFailure(Exception):
+    """A pass could not go on at `time`. The message is a sentence on why. A finer pass may still come through."""
+
+    def __init__(self, message: str, time: float) -> None:
+        super().__init__(message)
+        self.time = time
+
+
+@dataclass(frozen=True)
+class PassSettings:
+    """`refinement` is how many times finer the grid is than the first, and the steps shrink with it.
+
+    `allowances` has, for each field, how far its record may be from the computed values. `scales` has the deviation of
+    each field, if an earlier pass has shown it.
+    """
+
+    grid: CellGrid
+    refinement: float
+    allowances: Mapping[str, float]
+    scales: Mapping[str, float]
+    task: Task
+    compiled: bool | None
+    memory_gb: float
+
+
+@dataclass(frozen=True)
+class VolumePass:
+    """The result of a pass.
+
+    `imbalances` has, for each row without a source, the change of its total less what came in, relative to the sizes of
+    those. `objection` is the error to raise if this pass is accurate enough to be believed.
+    """
+
+    grid: CellGrid
+    fields: dict[str, VolumeField]
+    steps: int
+    back_end: str
+    imbalances: Mapping[int, float]
+    notes: tuple[str, ...] = ()
+    objection: ProblemError | None = field(default=None, compare=False)
+
+
+def frame_times(statement: Statement) -> Floats:
+    return np.linspace(*statement.domain[TIME], _FRAMES + 1)
+
+
+def stop_times(statement: Statement) -> Floats:
+    """The start, and each time at which a step must end: the data's breaks and features, and the frames."""
+    edges = feature_edges(statement)[TIME]
+    frames = frame_times(statement)
+    after = edges.searchsorted(frames).clip(1, len(edges) - 1)
+    distances = np.minimum(frames - edges[after - 1], edges[after] - frames)
+    return np.union1d(edges, frames[distances > _SAME_TIME * statement.length(TIME)])
+
+
+def imbalance(grid: CellGrid, first: Floats, last: Floats, outflow: Floats) -> float:
+    """The change of a total plus what has left through each face, relative to the size of those terms."""
+    inside = grid.volumes > 0
+    volumes = grid.volumes[inside]
+    size = volumes @ (np.abs(first[inside]) + np.abs(last[inside])) + np.abs(outflow).sum()
+    return float(abs(volumes @ (last[inside] - first[inside]) + outflow.sum()) / (size or 1.0))
+
+
+def face_areas(grid: CellGrid, axis: int) -> tuple[Indices, Floats]:
+    """The faces on the two sides of an axis, and an array of their areas, which are negative on the lower side."""
+    lower, upper = grid.layer(axis, 1), grid.layer(axis, -1)
+    areas = np.zeros(grid.size)
+    areas[upper] = grid.volumes[lower] / grid.widths(axis)[1]
+    areas[lower] = -areas[upper]
+    return np.concatenate([lower, upper]), areas
+
+
+class Recorder:
+    """Keeps what it must of the arrays `field k` as they change, and makes fields of that."""
+
+    def __init__(self, form: ConservationForm, arrays: LoopArrays, settings: PassSettings) -> None:
+        self.form = form
+        self.arrays = arrays
+        self.grid = grid = settings.grid
+        self.times: list[float] = []
+        self._names = [(f"field {index}", f"last {index}") for index in range(len(form.fields))]
+        self._loops = [arrays.runner(f"record {index}", range(grid.size)) for index in range(len(form.fields))]
+        self._kept: list[list[tuple[Indices, Floats]]] = [[] for _ in form.fields]
+        self._room = settings.memory_gb * 1e9 / _BYTES_A_VALUE
+        self._frames = list(frame_times(form.statement) - _SAME_TIME * form.statement.length(TIME))
+        self._keeps_all = False
+        self._ghosts = [tuple(map(arrays.moved, own)) for own in _ghost_sources(grid)]
+        for index, name in enumerate(form.fields):
+            arrays.set(f"allowance {index}", settings.allowances[name])
+
+    def add(self, time: float) -> None:
+        """Takes note of the fields at a time. Raises MemoryError if the record outgrows its limit."""
+        arrays = self.arrays
+        if self.times:
+            arrays.set("time before", self.times[-1])
+            arrays.set("keep all", self._keeps_all)
+        arrays.set("time", time)
+        for (name, last), loop, kept in zip(self._names, self._loops, self._kept):
+            values = arrays[name]
+            for ghosts, first, second in self._ghosts:
+                values[ghosts] = 0.5 * (values[first] + values[second])
+            if self.times:
+                loop()
+                places = arrays.nonzero("keep")
+                kept.append((arrays.on_host(places), arrays.on_host(arrays[last][places])))
+                self._room -= len(places)
+            arrays.swap(name, last)
+        if self._room < 0:
+            raise MemoryError
+        self._keeps_all = time >= self._frames[0]
+        if self._keeps_all:
+            self._frames.pop(0)
+        self.times.append(time)
+
+    def fields(self) -> dict[str, VolumeField]:
+        """The record as fields, with the last values of all nodes."""
+        grid = self.grid
+        statement = self.form.statement
+        nodes = {name: grid.nodes(axis) for axis, name in enumerate(statement.space)} | {TIME: np.array(self.times)}
+        found = {}
+        for name, (_, last), kept in zip(self.form.fields, self._names, self._kept):
+            places, values = zip(*kept, (np.arange(grid.size), self.arrays.read(last)))
+            starts = np.cumsum([0, *map(len, places)])
+            by_time = (np.concatenate(values), np.concatenate(places), starts)
+            by_node = sparse.csr_array(by_time, shape=(len(self.times), grid.size)).tocsc()  # a counting sort
+            keys = np.repeat(np.arange(grid.size) * len(self.times), np.diff(by_node.indptr)) + by_node.indices
+            found[name] = VolumeField(
+                statement.coordinates, [nodes[own] for own in statement.coordinates], keys, by_node.data
+            )
+        return found
+
+
+def _ghost_sources(grid: CellGrid) -> Sequence[tuple[Indices, Indices, Indices]]:
+    """The ghosts that no loop fills, and two places whose mean each takes, in the order in which to fill them.
+
+    They are the ends of periodic axes, and the edges and corners of the box.
+    """
+    found = []
+    places = np.arange(grid.size).reshape(grid.shape)
+    is_known = np.zeros(grid.shape, bool)
+    is_known.flat[grid.volumes > 0] = True
+    axes = sorted(range(len(grid.shape)), key=grid.is_periodic)
+    for axis in axes:
+        for end in (0, -1) if not grid.is_periodic(axis) else ():
+            is_known.flat[grid.layer(axis, end)] = True
+    for axis in axes:
+        lines, known = np.moveaxis(places, axis, 0), np.moveaxis(is_known, axis, 0)
+        inner = [1, -2]
+        wanted = ~known[[0, -1]] & known[inner]
+        if wanted.any():
+            other = inner[::-1] if grid.is_periodic(axis) else inner
+            found.append((lines[[0, -1]][wanted], lines[inner][wanted], lines[other][wanted]))
+            known[[0, -1]] |= wanted
+    return found
