@@ -28,8 +28,6 @@ def is_function_of_time(scope: Environment, expression: Expr) -> bool:
 def delay_name(scope: Environment, time: Expr) -> str:
     """The name under which this earlier time is kept. Equal times share one."""
     delays = scope.calculus.delays
-    if not time.has(symbol(TIME)):
-        raise ProblemError("this argument must be t itself, a constant, or an earlier time such as t - tau.")
     if any(jet.delay for jet in jet_variables(time)):
         raise ProblemError("the length of a delay cannot itself hold a delay.")
     name = next((name for name, known in delays.items() if known == time), f"{DELAY}{len(delays)}")
@@ -64,4 +62,5 @@ def check_is_earlier(scope: Environment, time: Expr) -> None:
     samples = sampled_times(scope, time)
     for now, then in samples:
         if not then <= now + NEARNESS * (samples[-1][0] - samples[0][0]):
-            raise ProblemError(f"at t = {now:g} this reads a field at t = {then:g}, but a delay can only look back.")
+            message = f"at t = {now:g} this reads a field at t = {then:g}, but a delay can only look back."
+            raise ProblemError(f"{message} If this is a product, it needs its '*'.")

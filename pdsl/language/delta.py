@@ -40,6 +40,8 @@ def _impulse(scope: Environment, argument: Expr, order: int) -> Expr:
     along = [*bound, *dependence(argument, (*names.space, TIME), names.fields)]
     if not along or nonlocal_terms(argument):
         raise ProblemError(_FORM)
+    if len(along) > 1 and set(along) <= set(names.space) and not order:
+        return _on_a_surface(scope, argument, along)
     coordinate = symbol(along[0])
     slope = partial(argument, coordinate)
     if slope == 0 or slope.has(*map(symbol, along)):
@@ -53,13 +55,23 @@ def _impulse(scope: Environment, argument: Expr, order: int) -> Expr:
     mean = S.Zero
     if coordinate.name in scope.source.get("periodic", ()):  # the step must not fall back where the ends join
         lower, upper = scope.interval(coordinate.name)
-        mean = (step.xreplace({coordinate: sympy.Float(upper)}) - step.xreplace({coordinate: sympy.Float(lower)})) / (
-            upper - lower
-        )
+        first, last = (step.xreplace({coordinate: sympy.Float(end)}) for end in (lower, upper))
+        mean = (last - first) / (upper - lower)
     impulse = scope.calculus.derivative(step - mean * coordinate, coordinate.name) + mean
     for _ in range(order):
         impulse = scope.calculus.derivative(impulse, coordinate.name)
     return impulse / (sign * slope ** (order + 1))
+
+
+def _on_a_surface(scope: Environment, level: Expr, coordinates: list[str]) -> Expr:
+    """The impulse on the surface where a function of space is zero: grad(H).grad(level)/|grad(level)|^2."""
+    step = If(level, S.One, S.Zero)
+    slopes = {name: partial(level, symbol(name)) for name in coordinates}
+    weights = {
+        name: slope / symbol("r") ** 2 if name in scope.frame.angles else slope for name, slope in slopes.items()
+    }
+    steepness = sympy.Add(*(weights[name] * slopes[name] for name in coordinates))
+    return sympy.Add(*(scope.calculus.derivative(step, name) * weights[name] / steepness for name in coordinates))
 
 
 def _staircase(scope: Environment, argument: Expr, floor: Expr, coordinate: Expr) -> Expr:

@@ -20,16 +20,26 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import jet_variables, partial, symbol
-from pdsl.language.syntax import Node, parse_line, parse_value
+from pdsl.language.syntax import Node, parse_line, parse_value, pieces_of_event
 from pdsl.language.text import origin_of
 from pdsl.language.units import DIMENSIONLESS, Dimension, is_same_dimension
 
-_KEEPING = ("abs", "norm", "sym", "transpose", "trace", "jump")  # calls with their argument's dimension
+_KEEPING = (
+    "abs",
+    "norm",
+    "sym",
+    "transpose",
+    "trace",
+    "jump",
+    "re",
+    "im",
+    "conj",
+)  # calls with their argument's dimension
 _CHOOSING = ("min", "max", "mod")  # calls whose arguments must agree
 _MULTIPLYING = ("dot", "inner", "outer", "cross")
 _SPACE_DERIVATIVES = {"grad": 1, "div": 1, "curl": 1, "dn": 1, "laplace": 2}
 _LOGARITHMS = ("log", "ln", "log10")  # of any dimension, since log(r) - log(R) is sound
-_NOT_FOLLOWED = ("integral", "convolve", "det", "inv", "sign", "floor", "atan2")
+_NOT_FOLLOWED = ("integral", "convolve", "det", "inv", "sign", "floor", "atan2", "arg")
 
 
 @dataclass(frozen=True)
@@ -74,6 +84,11 @@ def product_of(factors: Sequence[TermUnits]) -> TermUnits:
     )
 
 
+def _impulse_units(argument: TermUnits, order: int) -> TermUnits:
+    """The units of delta, for order 1, or of its derivatives. A number in the argument only gives the place."""
+    return replace(argument.raised(-order), has_constant=False) if argument.is_certain else _UNKNOWN
+
+
 def check_dimensions(scope: Scope) -> None:
     """Raises ProblemError at the first line whose units disagree. The lines must have been lowered without fault."""
     source = scope.source
@@ -86,6 +101,9 @@ def check_dimensions(scope: Scope) -> None:
         analysis.agreeing([side for side in (line.left, line.right) if side])
         if line.where:
             analysis.of(line.where)
+    for text in source.get("events", ()):
+        for line in pieces_of_event(text):
+            LineAnalysis(scope, text, named).agreeing([side for side in (line.left, line.right) if side])
     for name, text in _values_of_names(source):
         LineAnalysis(scope, text, named).check_is_value_of(name, parse_value(text))
 
@@ -143,8 +161,8 @@ class LineAnalysis:
 
     def of(self, node: Node) -> TermUnits:
         """The units of a node, once those within it are known to agree."""
-        if node.kind == "number":
-            return _NUMBER
+        if node.kind == "number":  # 1j only turns the phase, and hides no unit
+            return TermUnits(DIMENSIONLESS) if node.words == ("1j",) else _NUMBER
         if node.kind in ("name", "call"):
             return self._of_use(node)
         if node.kind in ("group", "component"):
@@ -244,6 +262,9 @@ class LineAnalysis:
         if name == "if":
             self.of(first)
             return self.agreeing(others)
+        if name == "delta":
+            order = 1 + len("".join(call.words[1:]))
+            return product_of([_impulse_units(self.of(part), order) for part in call.parts])
         if name == "sqrt":
             return self._raised(first, 0.5)
         if name in _MULTIPLYING:

@@ -1,11 +1,8 @@
 """Reads the lines under `events`, such as `v = -0.8*v when y < 0`.
 
 A jet variable is the symbol for a field or one of its derivatives. An inequality holds where its level is positive.
-The pieces of a line are parsed apart, each with blanks in place of what precedes it, so that errors underline the
-right characters.
 """
 
-import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -21,12 +18,9 @@ from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, StateEvent, Statement
 from pdsl.language.surfaces import refuse_jumps, refuse_normals
 from pdsl.language.symbols import JetVariable
-from pdsl.language.syntax import NAME, Line, parse_line
+from pdsl.language.syntax import EVENT_FORM, pieces_of_event
 from pdsl.language.tensors import entries_of
-from pdsl.language.text import Text, origin_of
-
-_FORM = "an event gives a field its new value and says when, as in: v = -0.8*v when y < 0"
-_NEXT_ASSIGNMENT = re.compile(rf"(?:[,;]| and)(?= ?{NAME}'*(?:\([^()]*\))? ?=)")
+from pdsl.language.text import origin_of
 
 
 def read_events(scope: Scope, statement: Statement) -> tuple[StateEvent, ...]:
@@ -61,23 +55,11 @@ class _EventReader:
     """Lowers the pieces of one line."""
 
     def __init__(self, scope: Scope, statement: Statement, text: str) -> None:
-        """Finds the word `when`, which separates the assignments from the inequality."""
+        """Parses the assignments and the inequality."""
         self._scope = scope
         self._statement = statement
-        self._text = text
         self._lowering = Lowering(scope, text)
-        when = re.search(r"(?<=\S) when\b", text)
-        if not when:
-            raise ProblemError(_FORM)
-        self._when = when.span()
-
-    def _piece(self, start: int, end: int) -> Line:
-        """Parses a stretch of the text, which holds no 'on' or 'where'."""
-        origin = origin_of(self._text)
-        line = parse_line(Text(" " * start + self._text[start:end], origin.file, origin.line))
-        if extra := line.on or line.where:
-            raise self._lowering.fault("an event takes no 'on' or 'where'. Use if(...) in its value.", extra)
-        return line
+        *self._changes, self._inequality = pieces_of_event(text)
 
     def _expanded(self, written: Expr) -> Expr:
         """An expression with its derivatives carried out, once it is known to have a value at an instant."""
@@ -93,7 +75,7 @@ class _EventReader:
 
     def level(self) -> Expr:
         """The level of the inequality. Since time only rises, `when t = 5` stands for `when t > 5`."""
-        line = self._piece(self._when[1], len(self._text))
+        line = self._inequality
         if line.right is None:
             truth = self._lowering.truth(line.left)
         elif line.left.words == (TIME,):
@@ -113,12 +95,11 @@ class _EventReader:
 
     def assignments(self) -> Iterator[tuple[JetVariable, Expr]]:
         """Each jet variable that the line sets, with its value. Commas or 'and' separate several."""
-        joints = [joint.span() for joint in _NEXT_ASSIGNMENT.finditer(self._text, 0, self._when[0])]
-        edges = [0, *(edge for joint in joints for edge in joint), self._when[0]]
-        for start, end in zip(edges[::2], edges[1::2]):
-            line = self._piece(start, end)
+        for line in self._changes:
             if line.right is None:
-                raise ProblemError(f"{_FORM}. It cannot end the solve: read the time of a crossing from the solution.")
+                raise ProblemError(
+                    f"{EVENT_FORM}. It cannot end the solve: read the time of a crossing from the solution."
+                )
             sides = [self._lowering.quantity(side) for side in (line.left, line.right)]
             targets, values = map(entries_of, self._scope.frame.alike(sides, "be equal"))
             for index, target in targets.items():

@@ -361,7 +361,9 @@ class Lowering(Operands):
             for bound, end in zip(self.scope.moving_bounds(coordinate) or (), self.scope.interval(coordinate)):
                 if argument == bound:
                     return end
-            if coordinate == TIME and is_function_of_time(self.scope, argument):
+            # Without a t in it, y(1 - y) is far likelier to be a product.
+            is_time = coordinate == TIME and (argument.has(symbol(TIME)) or _mentions(node, TIME))
+            if is_time and is_function_of_time(self.scope, argument):
                 with blaming(origin_of(self.text), node.span):
                     return delay_name(self.scope, argument)
             shifted = argument.has(symbol(coordinate)) and not jet_variables(argument)
@@ -383,3 +385,7 @@ class Lowering(Operands):
         hint = hint_for(name, self.scope.names, self.text)
         start = node.span[0]
         return ProblemError(f"unknown name '{name}'.{hint}", origin_of(self.text), (start, start + len(name)))
+
+
+def _mentions(node: Node, name: str) -> bool:
+    return node.words[:1] == (name,) or any(_mentions(part, name) for part in node.parts)

@@ -12,7 +12,9 @@ from sympy import Expr
 from pdsl.language.admissible import check_admissible
 from pdsl.language.build import field_expressions
 from pdsl.language.calculus import substituted
+from pdsl.language.complex_parts import Parts
 from pdsl.language.errors import ProblemError, blaming
+from pdsl.language.kinds import undeclared
 from pdsl.language.lowering import Lowering
 from pdsl.language.printing import to_text
 from pdsl.language.relations import difference
@@ -29,6 +31,8 @@ def manufactured_source(statement: Statement, expressions: Mapping[str, Any]) ->
     """The keys of the problem that has these expressions, one for each field, as its exact solution."""
     if statement.functions:
         raise ProblemError(f"manufacture needs {statement.functions[0]} as a formula. Move it to 'define'.")
+    if why := undeclared(statement.kinds, ()) or ("it has an infinite bound" if statement.infinite else None):
+        raise ProblemError(f"manufacture cannot take this problem: {why}.")
     source = normalise({**statement.source, "exact": dict(expressions)})
     scope = Scope(source)
     exact = field_expressions(scope, "exact")
@@ -50,7 +54,12 @@ def _adjusted(scope: Scope, statement: Statement, text: str, exact: Mapping[str,
         residual = componentwise(scope.calculus.expand, difference(Lowering(scope, text), line))
         if any(map(holds_jumps, entries_of(residual).values())):
             raise ProblemError("manufacture cannot take a jump: the expressions have no two sides on a surface.")
-        excess = componentwise(lambda entry: substituted(entry, exact, statement.fields, scope.spelled), residual)
+
+        def at_exact(entry: Expr) -> Expr:
+            parts = scope.splitter.split(entry)
+            return Parts(*(substituted(part, exact, statement.fields, scope.spelled) for part in parts)).whole()
+
+        excess = componentwise(at_exact, residual)
         if line.right is None or all(entry == 0 for entry in entries_of(excess).values()):
             return text
         end = line.right.span[1]

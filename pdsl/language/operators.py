@@ -160,7 +160,8 @@ def _jump(operands: Operands, call: Node) -> Quantity:
         if any(dependence(level, scope.names.space, scope.names.fields) for level in levels):
             raise ProblemError(
                 "jump takes fields, and no coefficient that may itself jump, as in jump(T) = R*k*dn(T). "
-                "The flux is continuous without a line that says so."
+                "The flux is continuous without a line that says so. A source on the surface is a term of the "
+                "equation, as in q*delta(sqrt(x^2 + y^2) - a)."
             )
         variables = jet_variables(inside)
         if nonlocal_terms(inside) or any(jet.outer for jet in variables):

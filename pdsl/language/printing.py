@@ -1,4 +1,4 @@
-"""Prints sympy as pdsl's text: the users' own sympy, and the expressions of a Statement.
+"""Prints the expressions of a Statement as pdsl's text.
 
 A jet variable is the symbol for a field or one of its derivatives, such as u or u_xx. Its `at` lists the coordinates
 at which it is pinned, as in u(0, t). `If(level, a, b)` is a where the expression `level` is positive, and b
@@ -22,6 +22,7 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 from pdsl.language import limits
 from pdsl.language.arithmetic import EXACT, FUNCTIONS, NOT_FINITE
 from pdsl.language.calculus import Fields
+from pdsl.language.complex_parts import IMAGINARY
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import (
@@ -41,7 +42,7 @@ from pdsl.language.symbols import (
 from pdsl.language.syntax import NAME
 
 # How tightly a text binds, from the loosest. It decides where brackets are needed.
-_LOGIC, _SUM, _PRODUCT, _POWER, _ATOM = range(5)
+LOGIC, SUM, PRODUCT, POWER, ATOM = range(5)
 _RENAMED = {
     "Abs": "abs",
     "Min": "min",
@@ -59,20 +60,15 @@ def to_text(expression: Any, statement: Statement | None = None, fixed: Mapping[
 
     `fixed` is a relation's place, to be shown in its jet variables.
     """
-    return _within_depth(_Printer(statement.fields if statement else {}, statement, fixed or {}), expression)
+    return printed(TextPrinter(statement.fields if statement else {}, statement, fixed or {}), expression)
 
 
 def where_text(where: Expr, statement: Statement) -> str:
     """A relation's `where` as an inequality."""
-    return _Printer(statement.fields, statement).inequality(where)
+    return TextPrinter(statement.fields, statement).inequality(where)
 
 
-def input_to_text(expression: Any, fields: Fields) -> str:
-    """Prints a user's sympy before there is a statement. `fields` are those declared so far."""
-    return _within_depth(_Printer(fields), expression)
-
-
-def _within_depth(printer: _Printer, expression: Any) -> str:
+def printed(printer: TextPrinter, expression: Any) -> str:
     """Returns the expression's text. Raises ProblemError if it is nested too deeply to print."""
     try:
         return printer.text(expression)
@@ -118,14 +114,14 @@ def mesh_note(statement: Statement) -> str:
     return "".join(f"\n    The mesh's {label}: {text}" for label, text in mesh_summary(statement))
 
 
-def _name(name: str) -> str:
+def checked_name(name: str) -> str:
     if not re.fullmatch(NAME, name):
         raise ProblemError(f"'{name}' is not a name. A name starts with a letter, and holds letters, digits and '_'.")
     return name
 
 
 @dataclass(frozen=True)
-class _Printer:
+class TextPrinter:
     """Prints each kind of node by the method `_print_<its class>`, which gives the text and how tightly it binds."""
 
     fields: Fields
@@ -133,7 +129,7 @@ class _Printer:
     fixed: Mapping[str, float] = field(default_factory=dict)
     substituted: Mapping[Expr, Printed] = field(default_factory=dict)  # the points of the enclosing `Subs`
 
-    def text(self, node: Any, at_least: int = _LOGIC) -> str:
+    def text(self, node: Any, at_least: int = LOGIC) -> str:
         """The node's text, in brackets if it binds less tightly than its place needs."""
         text, binding = self._print(node)
         if len(text) > limits.LINE_CHARACTERS:
@@ -157,12 +153,12 @@ class _Printer:
         return " or ".join(cases)
 
     def _call(self, name: str, *arguments: Any) -> Printed:
-        return f"{name}({', '.join(a if isinstance(a, str) else self.text(a) for a in arguments)})", _ATOM
+        return f"{name}({', '.join(a if isinstance(a, str) else self.text(a) for a in arguments)})", ATOM
 
     def _print(self, node: Any) -> Printed:
         """Prints a node by the method for its class, or for the nearest base class that has one."""
         if isinstance(node, UndefinedFunction):
-            return _name(node.name), _ATOM
+            return checked_name(node.name), ATOM
         for kind in type(node).__mro__:
             if method := getattr(self, f"_print_{kind.__name__}", None):
                 return method(node)
@@ -175,14 +171,16 @@ class _Printer:
         if re.fullmatch(r"[\w()]+\[.*\|.*\]", node.name) and (jet := JetVariable.of(node)):
             return self._jet(jet)
         if self.statement and node.name == f"im({self.statement.eigenvalue})":
-            return node.name, _ATOM
+            return node.name, ATOM
+        if node == IMAGINARY:
+            return "1j", ATOM
         role, _, detail = node.name.partition("#")
         if role == "normal" and detail and not self._declared("normal"):
-            return f"normal[{detail}]", _ATOM
+            return f"normal[{detail}]", ATOM
         if role == "normal" and detail:
             polar = self.statement and self.statement.system == "cylindrical" and detail not in ("r", "z")
-            return (f"r*dn({detail})", _PRODUCT) if polar else self._call("dn", detail)
-        return self._bound(node.name) if detail.isdigit() else _name(node.name), _ATOM
+            return (f"r*dn({detail})", PRODUCT) if polar else self._call("dn", detail)
+        return self._bound(node.name) if detail.isdigit() else checked_name(node.name), ATOM
 
     def _declared(self, name: str) -> bool:
         """Whether the problem declares this name, which then hides the built-in one."""
@@ -204,7 +202,7 @@ class _Printer:
             outer = [place for place in at.values() if isinstance(place, str) and symbol(place) not in {bound, *inner}]
             others |= {place.partition("#")[0] for place in outer}
         name = self._bound(bound.name) if written in others else written
-        body = replace(self, substituted={**self.substituted, bound: (name, _ATOM)}).text(integrand)
+        body = replace(self, substituted={**self.substituted, bound: (name, ATOM)}).text(integrand)
         return self._call("integral", body, name, lower, upper)
 
     def _bound(self, name: str) -> str:
@@ -223,14 +221,14 @@ class _Printer:
         """
         if jet.outer:
             inside, _ = self._jet(replace(jet, outer=False))
-            return f"({inside} + jump({inside}))", _ATOM
+            return f"({inside} + jump({inside}))", ATOM
         if part := re.fullmatch(r"(re|im)\((.*)\)", jet.field):
             return self._call(part[1], self._jet(replace(jet, field=part[2]))[0])
         own = self.fields.get(jet.field) or self.fields.get(f"re({jet.field})", tuple(dict(jet.at)))
         name = "_".join(filter(None, [jet.field, "".join(jet.derivative)]))
         places: dict[str, float | str] = {**self.fixed, **dict(jet.at)}
         if places.keys().isdisjoint(own):
-            return name, _ATOM
+            return name, ATOM
         shown = {
             name: self._bound(at) if isinstance(at, str) else bound_text(self.statement, name, at) or number_text(at)
             for name, at in places.items()
@@ -244,31 +242,19 @@ class _Printer:
         if not math.isfinite(value := float(node)):
             raise ProblemError(NOT_FINITE)
         if node.is_Rational and max(abs(node.p), node.q) < EXACT:
-            return str(node), _SUM if value < 0 else _ATOM if node.is_Integer else _PRODUCT
-        return repr(value), _SUM if value < 0 else _ATOM
+            return str(node), SUM if value < 0 else ATOM if node.is_Integer else PRODUCT
+        return repr(value), SUM if value < 0 else ATOM
 
     def _print_NumberSymbol(self, node: Expr) -> Printed:
         if node is S.Pi and not self._declared("pi"):
-            return "pi", _ATOM
-        return "exp(1)" if node is S.Exp1 else repr(float(node)), _ATOM
-
-    def _print_ImaginaryUnit(self, node: Expr) -> Printed:
-        return "1j", _ATOM
-
-    def _print_Infinity(self, node: Expr) -> Printed:
-        return "oo", _ATOM
-
-    def _print_NegativeInfinity(self, node: Expr) -> Printed:
-        return "-oo", _SUM
-
-    def _print_BooleanAtom(self, node: Expr) -> Printed:
-        raise ProblemError(f"sympy has already reduced this to {node}, so it says nothing about the fields.")
+            return "pi", ATOM
+        return "exp(1)" if node is S.Exp1 else repr(float(node)), ATOM
 
     def _print_Add(self, node: Expr) -> Printed:
         """Prints a sum, with its negative terms last and as subtractions."""
         first, *others = sorted(node.args, key=lambda term: (_is_negative(term), term.is_Number))
-        signed = [f" - {self.text(-t, _PRODUCT)}" if _is_negative(t) else f" + {self.text(t, _SUM)}" for t in others]
-        return self.text(first, _SUM) + "".join(signed), _SUM
+        signed = [f" - {self.text(-t, PRODUCT)}" if _is_negative(t) else f" + {self.text(t, SUM)}" for t in others]
+        return self.text(first, SUM) + "".join(signed), SUM
 
     def _print_Mul(self, node: Expr) -> Printed:
         """Factors with negative powers are written as divisors."""
@@ -283,32 +269,29 @@ class _Printer:
             above.insert(0, top)
         below = [] if bottom is S.One else [bottom]
         below += [sympy.Pow(part.base, -part.exp) for part in divisors]
-        text = "*".join(self.text(part, _POWER) for part in above) + "".join("/" + self.text(p, _POWER) for p in below)
-        return ("-" + text, _SUM) if factor < 0 else (text, _PRODUCT)
+        text = "*".join(self.text(part, POWER) for part in above) + "".join("/" + self.text(p, POWER) for p in below)
+        return ("-" + text, SUM) if factor < 0 else (text, PRODUCT)
 
     def _print_Pow(self, node: Expr) -> Printed:
         """Prints a power as a square root, as a reciprocal, or with '^'."""
         if node.exp is S.Half and not self._declared("sqrt"):
             return self._call("sqrt", node.base)
         if node.exp is S.NegativeOne:
-            return f"1/{self.text(node.base, _POWER)}", _PRODUCT
-        return f"{self.text(node.base, _ATOM)}^{self.text(node.exp, _ATOM)}", _POWER
+            return f"1/{self.text(node.base, POWER)}", PRODUCT
+        return f"{self.text(node.base, ATOM)}^{self.text(node.exp, ATOM)}", POWER
 
     def _print_MatrixBase(self, node: Any) -> Printed:
         """A single row or column is a vector."""
-        return self._list(list(node) if 1 in node.shape else node.tolist()), _ATOM
+        return self._list(list(node) if 1 in node.shape else node.tolist()), ATOM
 
     def _print_NDimArray(self, node: Any) -> Printed:
-        return self._list(node.tolist()), _ATOM
+        return self._list(node.tolist()), ATOM
 
     def _print_Tuple(self, node: Any) -> Printed:
-        return self._list(list(node)), _ATOM
+        return self._list(list(node)), ATOM
 
     def _list(self, items: list[Any]) -> str:
         return f"[{', '.join(self._list(item) if isinstance(item, list) else self.text(item) for item in items)}]"
-
-    def _print_Indexed(self, node: Any) -> Printed:
-        return _name(node.base.name) + self._list(list(node.indices)), _ATOM
 
     def _print_Indicator(self, node: Expr) -> Printed:
         return self._call("if", self._volume(node), "1", "-1")
@@ -324,73 +307,7 @@ class _Printer:
         inner = replace(self, fixed=unbound)
         on = f" on {node.surface}" if node.surface else ""
         where = "" if node.where == 1 else f" where {inner.inequality(node.where)}"
-        return f"integral({inner.text(node.integrand)}{on}{where})", _ATOM
-
-    def _print_Relational(self, node: Expr) -> Printed:
-        operator = "=" if node.rel_op == "==" else node.rel_op
-        return f"{self.text(node.lhs)} {operator} {self.text(node.rhs)}", _SUM
-
-    def _print_And(self, node: Expr) -> Printed:
-        return f" {type(node).__name__.lower()} ".join(self.text(part, _SUM) for part in node.args), _LOGIC
-
-    _print_Or = _print_And
-
-    def _print_Not(self, node: Expr) -> Printed:
-        return f"not {self.text(node.args[0], _ATOM)}", _LOGIC
-
-    def _print_Piecewise(self, node: Expr) -> Printed:
-        """As nested `if`s."""
-        *cases, (last, otherwise) = node.args
-        if otherwise is not S.true and sympy.Or(*(test for _, test in node.args)).simplify() is not S.true:
-            raise ProblemError("a Piecewise needs a value everywhere. End it with (value, True).")
-        result = self._print(last)
-        for value, test in reversed(cases):
-            result = self._call("if", test, value, result[0])
-        return result
-
-    def _print_Heaviside(self, node: Expr) -> Printed:
-        return self._call("if", f"{self.text(node.args[0])} > 0", "1", "0")
-
-    def _print_DiracDelta(self, node: Expr) -> Printed:
-        order = int(node.args[1]) if node.args[1:] else 0
-        return self._call("delta" + "'" * order, node.args[0])
-
-    def _print_Derivative(self, node: Expr) -> Printed:
-        """By a suffix or primes on a field, and by `diff` on anything else."""
-        operand = node.expr
-        counts = node.variable_count
-        if not all(count.is_Integer and count <= limits.DERIVATIVE_ORDER for _, count in counts):
-            raise ProblemError(f"a derivative's order is a whole number up to the limit of {limits.DERIVATIVE_ORDER}.")
-        variables = node.variables
-        if isinstance(operand, AppliedUndef) and all(operand.args.count(variable) == 1 for variable in variables):
-            # sympy writes u_x(L, t) as a derivative by L, so the argument's position tells the coordinate.
-            coordinates = dict(zip(operand.args, self.fields.get(operand.name, ())))
-            if len(operand.args) == 1:
-                suffix = "'" * len(variables)
-            else:
-                suffix = "_" + "".join(_name(coordinates.get(variable, str(variable))) for variable in variables)
-            return self._call(_name(operand.name) + suffix, *operand.args)
-        if not self.substituted.keys().isdisjoint(variables) and (expanded := node.doit()) != node:
-            return self._print(expanded)
-        result = self._print(operand)
-        for variable, count in counts:
-            result = self._call("diff", result[0], variable, *[count] * (count != 1))
-        return result
-
-    def _print_Subs(self, node: Expr) -> Printed:
-        """Prints sympy's unevaluated substitution, with each point in place of its variable."""
-        points = {variable: self._print(point) for variable, point in zip(node.variables, node.point)}
-        return replace(self, substituted={**self.substituted, **points})._print(node.expr)
-
-    def _print_Integral(self, node: Expr) -> Printed:
-        """Prints sympy's definite integral. One over several variables becomes nested calls."""
-        if any(len(limit) != 3 for limit in node.limits):
-            raise ProblemError("an integral needs its limits: Integral(expr, (x, a, b)).")
-        *inner, (variable, lower, upper) = node.limits
-        free = {key: point for key, point in self.substituted.items() if key != variable}
-        integrand = sympy.Integral(node.function, *inner) if inner else node.function
-        body = replace(self, substituted=free).text(integrand)
-        return self._call("integral", body, _name(variable.name), lower, upper)
+        return f"integral({inner.text(node.integrand)}{on}{where})", ATOM
 
     def _print_Application(self, node: Expr) -> Printed:
         """One of pdsl's primitives, a built-in function, or a call of one of the user's names."""
@@ -425,7 +342,7 @@ class _Printer:
             name = _RENAMED.get(name, name)
             if name not in FUNCTIONS and name not in ("diff", "re", "im", "conj", "arg"):
                 raise ProblemError(f"sympy's {name} has no counterpart in pdsl.")
-        return self._call(_name(name), *node.args)
+        return self._call(checked_name(name), *node.args)
 
 
 def _is_negative(term: Expr) -> bool:

@@ -10,7 +10,6 @@ import numbers
 import re
 import sys
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,16 +18,12 @@ from sympy.core.function import AppliedUndef, UndefinedFunction
 
 from pdsl.language import limits
 from pdsl.language.calculus import Fields
-from pdsl.language.data import ColumnNames, read_data
-from pdsl.language.each import grouping_columns
 from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
 from pdsl.language.mesh_file import MeshRecord, read_mesh
-from pdsl.language.printing import input_to_text
-from pdsl.language.quantities import columns_in_noise, split_quantity
+from pdsl.language.source_files import check_one_start, data_of, tables_of
+from pdsl.language.sympy_input import input_to_text
 from pdsl.language.syntax import KEYWORDS, NAME, parse_line
-from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of, tidy
-from pdsl.language.units import Unit, UnitSystem, read_unit, unit_system
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
 # Keys that no file holds: the number at which an infinite interval is cut off, and a mode's complex eigenvalue.
@@ -60,14 +55,16 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         "parameters": lambda value: _named(value, _parameter, "k: 1"),
         "unknowns": _unknowns,
         "define": lambda value: _named(value, lambda item: _quantity(item, source.get("fields")), "f: sin(x)"),
-        "tables": lambda value: _tables(value, source, folder),
+        "tables": lambda value: tables_of(
+            _named(value, lambda table: table, "q: flux.csv"), source, _coordinates(source), folder
+        ),
         "equations": lambda value: _lines(_by_entries(value, source), with_fields),
         "conditions": lambda value: _lines(_by_entries(_as_equalities(value, with_fields), source), with_fields),
         "events": lambda value: _lines(value, with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
         "noise": lambda value: _named(value, as_text, "T: 0.1") if _is_named(value) else as_text(value),
-        "data": lambda value: _data(value, source, folder),
+        "data": lambda value: data_of(value, source, _coordinates(source), folder),
         "extent": _solvers_number,
         "mode": lambda value: list(map(_solvers_number, _interval(value))),
     }
@@ -86,7 +83,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         if key not in source and not (key == "domain" and "mesh" in source):
             file = next((place.file for place in places.values()), None)
             raise ProblemError(f"'{key}' is missing. Add a line such as '{key}: {example}'.", Origin("", file))
-    _check_one_start(source)
+    check_one_start(source)
     return source
 
 
@@ -151,7 +148,7 @@ def _unit(value: Any) -> Text:
 def _coordinates(source: Mapping[str, Any]) -> list[str]:
     """The names of all coordinates, a mesh's first."""
     of_mesh = source["mesh"].coordinates if "mesh" in source else ()
-    return [*of_mesh, *(name for name in source.get("domain", ()) if name not in of_mesh)]
+    return [*of_mesh, *(str(name) for name in source.get("domain", ()) if name not in of_mesh)]
 
 
 def _is_list(value: Any) -> bool:
@@ -376,67 +373,3 @@ def _member(value: Any) -> dict[str, Any]:
     if not isinstance(value, Mapping) or set(value) != {"of", "column", "label"} or isinstance(value["label"], Text):
         raise ProblemError("for one value in each experiment, name their column, as in 'each: Subject'.")
     return dict(value)
-
-
-def _unit_system(source: Mapping[str, Any]) -> UnitSystem | None:
-    """The system of units that the key `units` fixes, or None without that key."""
-    if "units" not in source:
-        return None
-    return replace(unit_system(source["units"]), has_quantities=bool(_units_of_parameters(source)))
-
-
-def _units_of_parameters(source: Mapping[str, Any]) -> dict[str, Unit]:
-    """The units that parameters are written in."""
-    parameters = source.get("parameters", {}) if "units" in source else {}
-    units = {}
-    for name, text in parameters.items():
-        if quantity := split_quantity(text, [*parameters, *source.get("unknowns", ())]):
-            with blaming(origin_of(text)):
-                units[str(name)] = read_unit(quantity[1])
-    return units
-
-
-def _data(value: Any, source: Mapping[str, Any], folder: Path | None) -> Any:
-    """The readings, whose columns may be named after coordinates, fields, defined names and parameters.
-
-    `labels` are the columns that separate experiments, and `deviations` those that the formula of the noise mentions.
-    """
-    coordinates = list(map(str, _coordinates(source)))
-    observable = [str(name) for key in ("fields", "define") for name in source.get(key, ())]
-    parameters = source.get("parameters", {})
-    noise = source.get("noise", {})
-    texts = noise.values() if isinstance(noise, Mapping) else [noise]
-    declared = [*coordinates, *observable, *parameters, *source.get("unknowns", ()), *source.get("tables", ())]
-    names = ColumnNames(
-        coordinates,
-        observable,
-        list(map(str, parameters)),
-        _unit_system(source),
-        _units_of_parameters(source),
-        labels=[column for column in grouping_columns(source) if column not in declared],
-        deviations=list(dict.fromkeys(name for text in texts for name in columns_in_noise(text, declared))),
-    )
-    return read_data(value, names, folder)
-
-
-def _tables(value: Any, source: Mapping[str, Any], folder: Path | None) -> dict[Text, Any]:
-    """Each table's points and values, from its file or from its lists."""
-    tables = _named(value, lambda table: table, "q: flux.csv")
-    order = [*_coordinates(source), *source.get("fields", ())]
-    for name, table in tables.items():
-        with blaming(origin_of(name)):
-            tables[name] = read_table(table, name, folder, _unit_system(source), order)
-    return tables
-
-
-def _check_one_start(source: Mapping[str, Any]) -> None:
-    """Files with dates must count t from the same one, or their records would be shifted against each other.
-
-    A table's or the data's `start` is the date that t = 0 stands for. Raises ProblemError if they differ.
-    """
-    starts = {f"the table {name}": table.get("start") for name, table in source.get("tables", {}).items()}
-    starts["the data"] = source["data"].start if "data" in source else None
-    dated = {what: start for what, start in starts.items() if start}
-    if len(set(dated.values())) > 1:
-        listed = ", ".join(f"{start} in {what}" for what, start in dated.items())
-        raise ProblemError(f"t = 0 would be {listed}. Give each file the same 'origin: {min(dated.values())}'.")

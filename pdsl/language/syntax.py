@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pdsl.language import limits
 from pdsl.language.errors import ProblemError
-from pdsl.language.text import origin_of
+from pdsl.language.text import Text, origin_of
 
 if TYPE_CHECKING:
     from lark import Lark, Token
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 NAME = r"[^\W\d_]\w*"
 KEYWORDS = ("on", "where", "and", "or", "not")
 _WHERE_UNITS_GO = "Only the number of a parameter or a bound carries one, in a problem that has the key 'units'."
+EVENT_FORM = "an event gives a field its new value and says when, as in: v = -0.8*v when y < 0"
+_NEXT_ASSIGNMENT = re.compile(rf"(?:[,;]| and)(?= ?{NAME}'*(?:\([^()]*\))? ?=)")
 # Advice on the words by which people add a clause to a line.
 _CLAUSES = {
     "when": "A jump of the state belongs under 'events'. A condition is narrowed by 'where', as in 'where t <= 0'.",
@@ -116,6 +118,23 @@ def parse_value(text: str) -> Node:
     if extra := line.right or line.on or line.where:
         raise ProblemError("expected an expression, with no '=', 'on' or 'where'.", origin_of(text), extra.span)
     return line.left
+
+
+def pieces_of_event(text: str) -> list[Line]:
+    """Parses each assignment of an event, and last what follows its `when`. Commas or 'and' separate assignments.
+
+    Each piece is parsed with blanks in place of what precedes it, so that its spans are those in the whole text.
+    """
+    origin = origin_of(text)
+    if not (when := re.search(r"(?<=\S) when\b", text)):
+        raise ProblemError(EVENT_FORM, origin)
+    joints = [*_NEXT_ASSIGNMENT.finditer(text, 0, when.start()), when]
+    edges = [0, *(edge for joint in joints for edge in joint.span()), len(text)]
+    pieces = [" " * start + text[start:end] for start, end in zip(edges[::2], edges[1::2])]
+    lines = [parse_line(Text(piece, origin.file, origin.line)) for piece in pieces]
+    for clause in filter(None, (line.on or line.where for line in lines)):
+        raise ProblemError("an event takes no 'on' or 'where'. Use if(...) in its value.", origin, clause.span)
+    return lines
 
 
 @lru_cache(maxsize=1024)

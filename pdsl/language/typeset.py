@@ -12,17 +12,18 @@ from typing import Any
 from sympy.core.alphabets import greeks
 from sympy.printing.latex import tex_greek_dictionary
 
+from pdsl.language.bounds import INFINITY_NAMES
 from pdsl.language.names import Names
 from pdsl.language.printing import mesh_summary
 from pdsl.language.quantities import split_quantity
 from pdsl.language.statement import Statement
-from pdsl.language.syntax import Node, parse_line
+from pdsl.language.syntax import Line, Node, parse_line, pieces_of_event
 
 _GREEK = {name: rf"\{name}" for name in greeks} | tex_greek_dictionary | {"omicron": "o"}
 _OPERATORS = {"<=": r"\le", ">=": r"\ge", "*": r"\,"}
 _NABLAS = {"grad": r"\nabla", "div": r"\nabla\cdot", "laplace": r"\nabla^2", "curl": r"\nabla\times"}
 _PRODUCTS = {"dot": r"\cdot", "inner": ":", "outer": r"\otimes", "cross": r"\times"}
-_CONSTANTS = {"normal": r"\mathbf{n}", "identity": r"\mathbf{I}"}
+_CONSTANTS = {"normal": r"\mathbf{n}", "identity": r"\mathbf{I}"} | dict.fromkeys(INFINITY_NAMES, r"\infty")
 _PER_ROW = 6  # short formulas that fit across a notebook
 _JOINTS = {"any": r"\ \mathrm{or}\ ", "all": r"\ \mathrm{and}\ "}
 
@@ -75,6 +76,8 @@ def _sections(source: Mapping[str, Any]) -> Iterator[tuple[str, list[str]]]:
     domain = [within(name, bounds) + notes.get(name, "") for name, bounds in source.get("domain", {}).items()]
     yield "Equations", [*map(tex, source["equations"]), *named("define", " := ")]
     yield "Conditions", [*map(tex, source.get("conditions", ()))]
+    yield "Events", [*map(typesetter.event, source.get("events", ()))]
+    yield "Eigenvalue", [_name(names.eigenvalue)] if names.eigenvalue else []
     yield f"Domain, {source['coordinates']}" if "coordinates" in source else "Domain", row(domain)
     yield "Region", named("region", r"\!:\ ")
     yield "Parameters", row(named("parameters"))
@@ -110,7 +113,15 @@ class _Typesetter:
 
     def line(self, text: str) -> str:
         """The LaTeX of `left = right on name where inequality`, of which only the left side is required."""
-        line = parse_line(text)
+        return self._line(parse_line(text))
+
+    def event(self, text: str) -> str:
+        """The LaTeX of an event's assignments and of its inequality."""
+        *changes, inequality = map(self._line, pieces_of_event(text))
+        return r",\ ".join(changes) + r"\quad\mathrm{when}\ " + inequality
+
+    def _line(self, line: Line) -> str:
+        """The LaTeX of a parsed line."""
         tails = ((" = ", line.right), (r"\quad\mathrm{on}\ ", line.on), (r"\quad\mathrm{where}\ ", line.where))
         return self._tex(line.left) + "".join(joint + self._tex(node) for joint, node in tails if node)
 
@@ -133,8 +144,9 @@ class _Typesetter:
         return parts[0] + "".join(f" {word} {part}" for word, part in zip(words, parts[1:]))
 
     def _number(self, node: Node) -> str:
-        digits, _, exponent = node.words[0].lower().partition("e")
-        return rf"{digits} \times 10^{{{exponent.removeprefix('+')}}}" if exponent else digits
+        digits, _, exponent = node.words[0].lower().removesuffix("j").partition("e")
+        real = rf"{digits} \times 10^{{{exponent.removeprefix('+')}}}" if exponent else digits
+        return real if node.words[0][-1] != "j" else (real + r"\,") * (real != "1") + r"\mathrm{i}"
 
     def _name(self, node: Node) -> str:
         """Typesets a name, as a partial derivative if its suffix spells one."""
@@ -198,6 +210,8 @@ class _Typesetter:
             return _bracketed(rf"\int_{{{parts[2]}}}^{{{parts[3]}}} {operand}\,d{{{parts[1]}}}")
         shapes = {
             "sqrt": rf"\sqrt{{{parts[0]}}}",
+            "delta": rf"\delta{''.join(node.words[1:])}{arguments}",
+            "conj": rf"\overline{{{parts[0]}}}",
             "abs": rf"\left|{parts[0]}\right|",
             "norm": rf"\left\|{parts[0]}\right\|",
             "transpose": rf"{{{operand}}}^{{\mathsf{{T}}}}",

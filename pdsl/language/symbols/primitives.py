@@ -1,97 +1,20 @@
-"""The few primitives that every expression of a Statement is made of, beside sympy's smooth functions.
+"""The functions that expressions are made of, beside sympy's smooth ones.
 
-A level is an expression whose sign picks a branch. A part is a named subdomain, such as one material. A bound
-variable is a variable of integration. An expression as written keeps its derivatives as unevaluated `Diff` nodes,
-and an expanded one has them carried out. An impulse is a Dirac delta. Several classes return -1 from sympy's hook
-`_should_evalf`, which keeps sympy from evaluating them numerically when their arguments are floats.
+A level is an expression whose sign picks a branch. An expression as written keeps its derivatives as unevaluated
+`Diff` nodes, and an expanded one has them carried out. An impulse is a Dirac delta. Several classes return -1 from
+sympy's hook `_should_evalf`, which keeps sympy from evaluating them numerically when their arguments are floats.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 
 import sympy
 from sympy import Expr, Symbol
 from sympy.core.symbol import Str
 
-from pdsl.language.errors import ProblemError
-
-DELAY = "delay#"  # the start of each name in `Statement.delays`
 RECIPROCALS = {"cot": "tan", "sec": "cos", "csc": "sin", "coth": "tanh", "sech": "cosh", "csch": "sinh"}
-
-
-@lru_cache(maxsize=4096)
-def symbol(name: str) -> Symbol:
-    """The symbol of a coordinate, a parameter or a bound variable."""
-    return Symbol(name, real=True)
-
-
-def normal(coordinate: str) -> Symbol:
-    """The component of the outward unit normal along a coordinate. Whoever samples a surface gives its value."""
-    return symbol(f"normal#{coordinate}")
-
-
-@dataclass(frozen=True)
-class JetVariable:
-    """One derivative of one field. In expressions it is a plain symbol, whose name spells out these attributes.
-
-    `derivative` lists a coordinate once per differentiation, sorted. `at` overrides where some coordinates are taken:
-    at a number, or at the bound variable of an enclosing `Integral`. The others follow the point of evaluation.
-
-    On the boundary of a part, a jet variable is taken inside the part, unless it is `outer`. So `jump(T)` is the outer
-    T less the plain one.
-    """
-
-    field: str
-    derivative: tuple[str, ...] = ()
-    at: tuple[tuple[str, float | str], ...] = ()
-    outer: bool = False
-
-    @property
-    def symbol(self) -> Symbol:
-        """The symbol whose name is `field[derivative|at]`, with `|outer` if it is so. An @ marks a bound variable."""
-        at = ",".join(f"{name}=@{v}" if isinstance(v, str) else f"{name}={float(v)!r}" for name, v in sorted(self.at))
-        side = "|outer" if self.outer else ""
-        return symbol(f"{self.field}[{','.join(sorted(self.derivative))}|{at}{side}]")
-
-    @staticmethod
-    @lru_cache(maxsize=4096)
-    def of(atom: Symbol) -> JetVariable | None:
-        """The jet variable that a symbol stands for, or None for any other symbol."""
-        field, bracket, rest = atom.name.partition("[")
-        if not bracket:
-            return None
-        derivative, at, *side = rest[:-1].split("|")
-        pairs = [item.split("=") for item in at.split(",") if item]
-        return JetVariable(
-            field,
-            tuple(filter(None, derivative.split(","))),
-            tuple((name, v[1:] if v.startswith("@") else float(v)) for name, v in pairs),
-            outer=bool(side),
-        )
-
-    @property
-    def delay(self) -> str | None:
-        """The name in `Statement.delays` of the earlier time at which it is taken, if it is delayed."""
-        return next((at for _, at in self.at if isinstance(at, str) and at.startswith(DELAY)), None)
-
-    def order(self, coordinate: str) -> int:
-        return self.derivative.count(coordinate)
-
-    def differentiated(self, *coordinates: str) -> JetVariable:
-        return replace(self, derivative=tuple(sorted(self.derivative + coordinates)))
-
-
-def jet_variables(expression: Expr) -> list[JetVariable]:
-    """The jet variables in an expression, those under integrals too, in a fixed order."""
-    return list(_jet_variables(expression))
-
-
-@lru_cache(maxsize=4096)
-def _jet_variables(expression: Expr) -> tuple[JetVariable, ...]:
-    return tuple(jet for atom in sorted(expression.free_symbols, key=lambda s: s.name) if (jet := JetVariable.of(atom)))
 
 
 class If(sympy.Function):
@@ -321,101 +244,3 @@ def outer_derivatives(expression: Expr) -> list[Expr]:
     if expression.func == Diff:
         return [expression]
     return list(dict.fromkeys(term for part in expression.args for term in outer_derivatives(part)))
-
-
-def partial(expression: Expr, variable: Expr) -> Expr:
-    """The derivative by a symbol, or by a whole nonlocal term, with all other symbols and nonlocal terms held fixed."""
-    terms = nonlocal_terms(expression)
-    if not terms:
-        return _derivative(expression, variable)
-    hidden = {term: sympy.Dummy(real=True) for term in terms}
-    derivative = _derivative(expression.xreplace(hidden), hidden.get(variable, variable))
-    return derivative.xreplace({dummy: term for term, dummy in hidden.items()})
-
-
-# The derivative of each of these functions, as a sign and a function.
-_PARTNERS = {
-    sympy.sin: (1, sympy.cos),
-    sympy.cos: (-1, sympy.sin),
-    sympy.sinh: (1, sympy.cosh),
-    sympy.cosh: (1, sympy.sinh),
-}
-
-
-@lru_cache(maxsize=4096)
-def _derivative(expression: Expr, variable: Expr) -> Expr:
-    """`sympy.diff` for the commonest operations, without its slow queries about assumptions."""
-    if not expression.args:
-        return sympy.S.One if expression == variable else sympy.S.Zero
-    parts = expression.args
-    inner = [_derivative(part, variable) for part in parts]
-    moving = [i for i, change in enumerate(inner) if change is not sympy.S.Zero]
-    if not moving:
-        return sympy.S.Zero
-    if expression.is_Add:
-        return sympy.Add(*inner)
-    if expression.is_Mul:
-        return sympy.Add(*(sympy.Mul(*parts[:i], inner[i], *parts[i + 1 :]) for i in moving))
-    if expression.is_Pow and moving == [0]:
-        return parts[1] * parts[0] ** (parts[1] - 1) * inner[0]
-    if isinstance(expression, If):
-        return If(parts[0], inner[1], inner[2])
-    if isinstance(expression, Series):
-        return sympy.Add(*(expression.along(i) * change for i, change in enumerate(inner[len(parts) // 2 + 1 :])))
-    if expression.func in _PARTNERS:
-        sign, partner = _PARTNERS[expression.func]
-        return sign * partner(parts[0], evaluate=False) * inner[0]
-    if len(parts) == 1:
-        return expression.fdiff() * inner[0]
-    return expression.diff(variable)
-
-
-def differentiate(expression: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
-    """The total derivative of an expanded expression, away from its jumps. `fields` gives each field's coordinates."""
-    terms = [partial(expression, symbol(coordinate))]
-    for jet in jet_variables(expression):
-        if coordinate in fields[jet.field] and coordinate not in dict(jet.at):
-            terms.append(partial(expression, jet.symbol) * jet.differentiated(coordinate).symbol)
-    for term in nonlocal_terms(expression):
-        terms.append(partial(expression, term) * _differentiate_nonlocal(term, coordinate, fields))
-    return sympy.Add(*terms)
-
-
-def _differentiate_nonlocal(term: Expr, coordinate: str, fields: Mapping[str, tuple[str, ...]]) -> Expr:
-    """The derivative of an integral, by Leibniz's rule, or of a convolution, by that of its kernel."""
-    if isinstance(term, SpaceIntegral):
-        change = sympy.S.Zero if term.binds(coordinate) else differentiate(term.integrand, coordinate, fields)
-        return SpaceIntegral(change, *term.args[1:]) if change != 0 else sympy.S.Zero
-    if term.func == Convolve:
-        kernel, operand = term.args
-        if coordinate != "t" and kernel.has(symbol(coordinate)):
-            return Convolve(partial(kernel, symbol(coordinate)), operand)
-        change = differentiate(operand, coordinate, fields) if coordinate == "t" else sympy.S.Zero
-        return Convolve(kernel, change) if change != 0 else sympy.S.Zero
-    integrand, bound, lower, upper = term.args
-    change = differentiate(integrand, coordinate, fields)
-    total = Integral(change, bound, lower, upper) if change != 0 else sympy.S.Zero
-    for limit, sign in ((upper, 1), (lower, -1)):
-        if (speed := differentiate(limit, coordinate, fields)) != 0:
-            total += sign * speed * _at_limit(integrand, bound, limit)
-    return total
-
-
-def _at_limit(integrand: Expr, bound: Symbol, limit: Expr) -> Expr:
-    """The integrand with its variable at a limit, for the boundary term of Leibniz's rule."""
-    moved = {bound: limit}
-    for jet in jet_variables(integrand):
-        if any(place == bound.name and limit != symbol(name) for name, place in jet.at):
-            raise ProblemError(
-                "an integral of a field can be differentiated only if its moving limit is the coordinate"
-            )
-        moved[jet.symbol] = replace(jet, at=tuple(item for item in jet.at if item[1] != bound.name)).symbol
-    return integrand.xreplace(moved)
-
-
-def expand_derivatives(expression: Expr, fields: Mapping[str, tuple[str, ...]]) -> Expr:
-    """Carries out every `Diff`, between the jumps of its operand."""
-    if not expression.has(Diff):
-        return expression
-    parts = [expand_derivatives(part, fields) for part in expression.args]
-    return differentiate(parts[0], parts[1].name, fields) if expression.func == Diff else expression.func(*parts)
