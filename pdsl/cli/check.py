@@ -13,15 +13,16 @@ import numpy as np
 from pdsl.cli.terminal import columns
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
-from pdsl.language.eigenvalues import is_linear
-from pdsl.language.printing import mesh_summary, place_text, to_text, where_text
+from pdsl.language.coordinate_maps import CoordinateMap
+from pdsl.language.eigenvalues import is_linear, powers
+from pdsl.language.printing import bound_text, mesh_summary, place_text, to_text, where_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 from pdsl.language.unknowns import counted_columns
 from pdsl.results.points import listing
-from pdsl.solvers.methods import objections
+from pdsl.solvers.reformulation import objections
 
 _INDENT = "  "
 
@@ -35,12 +36,15 @@ def description(statement: Statement) -> str:
         "Parts": columns(_parts(statement), _INDENT),
         "Fields": columns(_fields(statement), _INDENT),
         "Parameters": columns(_parameters(statement), _INDENT),
+        "Eigenvalue": columns(_eigenvalue(statement), _INDENT),
         "Unknowns": columns(_unknowns(statement), _INDENT),
         "Data": columns(_data(statement), _INDENT),
         "Tables": columns(_tables(statement), _INDENT),
         "Equations": _relations(shown, shown.equations),
         "Conditions": _relations(shown, shown.conditions),
-        "Remarks": "\n".join(_INDENT + remark for remark in remarks(statement)),
+        "History": columns(_history(statement), _INDENT),
+        "Events": columns(_events(statement), _INDENT),
+        "Remarks": "\n".join(_INDENT + remark for remark in (*statement.notes, *remarks(statement))),
         "Methods": columns(
             ((name, f"does not apply: {why}" if why else "applies") for name, why in objections(statement).items()),
             _INDENT,
@@ -75,6 +79,29 @@ def _parameters(statement: Statement) -> Iterator[tuple[str, str]]:
             written = statement.source["parameters"][name]
             is_converted = name in statement.units and not written.endswith(statement.units[name])
             yield name, counted + f", from {written}" * is_converted
+    for name, written in statement.source.get("parameters", {}).items():
+        if name not in statement.parameters:
+            yield name, f"stands for {written}"
+
+
+def _eigenvalue(statement: Statement) -> Iterator[tuple[str, str]]:
+    if name := statement.eigenvalue:
+        listed = [str(power) for power in powers(statement) if power]
+        yield name + _unit(statement, name), f"to the power{'s' * (len(listed) > 1)} {listing(listed)}"
+
+
+def _history(statement: Statement) -> Iterator[tuple[str, str]]:
+    """What each delayed field is before t starts."""
+    for name, formula in statement.history.items():
+        yield name, f"{to_text(formula, statement)}   before t = {statement.domain[TIME][0]:g}"
+
+
+def _events(statement: Statement) -> Iterator[tuple[str, str]]:
+    """Each event's assignments, and the level that sets it off."""
+    for event in statement.events:
+        changes = [f"{to_text(jet.symbol, statement)} = {to_text(new, statement)}" for jet, new in event.assignments]
+        label = f"line {event.origin.line}" if event.origin.line else ""
+        yield label, f"{', '.join(changes)}   when {to_text(event.level, statement)} turns positive"
 
 
 def _unit(statement: Statement, name: str) -> str:
@@ -124,25 +151,30 @@ def _kind(statement: Statement) -> str:
     derivatives = [jet.derivative for equation in statement.equations for jet in jet_variables(equation.residual)]
     order = max(map(len, derivatives), default=0)
     noun = ("algebraic equation", "ODE", "PDE")[min(2, len({name for item in derivatives for name in item}))]
-    count = len(statement.equations)
+    is_one = len(statement.equations) - len(statement.complex_fields) == 1
+    # A bound that is solved for makes any problem nonlinear.
+    has_free_bound = any(jet_variables(bound) for bounds in statement.moving.values() for bound in bounds)
+    features = [kind.value for kind in statement.kinds] + ["an infinite bound"] * bool(statement.infinite)
     dimensions = len(statement.space)
     words = [
-        "A linear," if all(map(is_linear, residuals)) else "A nonlinear,",
+        "A linear," if all(map(is_linear, residuals)) and not has_free_bound else "A nonlinear,",
+        "complex," if statement.complex_fields else "",
         "nonlocal," if any(nonlocal_terms(residual) for residual in residuals) else "",
         "time-dependent" if TIME in statement.domain else "steady",
-        noun if count == 1 else f"{noun} system",
+        noun if is_one else f"{noun} system",
         f"of order {order}" if order else "",
         f"in {dimensions} space dimension{'s' * (dimensions > 1)}" if dimensions else "",
         "" if statement.system == "cartesian" else f"({statement.system})",
     ]
-    return " ".join(filter(None, words)) + "."
+    return " ".join(filter(None, words)) + (f", with {listing(features)}." if features else ".")
 
 
 def _domain(statement: Statement) -> Iterable[tuple[str, str]]:
     """Each coordinate's interval and role, and then the regions."""
-    for name, (lower, upper) in statement.domain.items():
+    for name, ends in statement.domain.items():
+        lower, upper = (bound_text(statement, name, end) or f"{end:.12g}" for end in ends)
         role = ", periodic" if name in statement.periodic else ", a family" if name in statement.family else ""
-        yield name, f"from {lower:.12g} to {upper:.12g}{_unit(statement, name)}{role}"
+        yield name, f"from {lower} to {upper}{_unit(statement, name)}{role}"
     for name in statement.regions:
         yield name, f"only where {statement.source['region'][name]}"
 
@@ -155,8 +187,11 @@ def _parts(statement: Statement) -> Iterable[tuple[str, str]]:
 
 def _fields(statement: Statement) -> Iterable[tuple[str, str]]:
     """Each field's arguments, and its expected size."""
-    scales = field_scales(statement)
+    scales = field_scales(CoordinateMap(statement, {}).boxed if statement.moving else statement)
     for name, coordinates in statement.fields.items():
+        if statement.eigenvalue:
+            yield f"{name}({', '.join(coordinates)})", "a mode, of any scale"
+            continue
         scale = scales[name]
         # The field's offset, rounded to a hundredth of its scale. Adding zero turns -0.0 into 0.0.
         level = round(scale.offset / scale.size, 2) * scale.size + 0.0
@@ -176,7 +211,7 @@ def _relations(statement: Statement, relations: Iterable[Relation]) -> str:
     lines = []
     for relation in relations:
         place = [
-            f"at {place_text(relation.fixed)}" if relation.fixed else "",
+            f"at {place_text(relation.fixed, statement)}" if relation.fixed else "",
             f"on {relation.surface}" if relation.surface else "",
             f"for all {listing(relation.free)}" if relation.free and not relation.surface else "",
             "" if relation.where == 1 else f"where {where_text(relation.where, statement)}",
