@@ -71,7 +71,7 @@ class Estimates:
     def __repr__(self) -> str:
         if not self._shares.ndim:
             return f"{self.unknown.name} = {self.value:.6g} ± {self.stderr:.2g}"
-        is_inside = ~np.isnan(self._shares)
+        is_inside = ~np.isnan(self._shares) | np.isnan(self._shares).all()
         values = self.value[is_inside]
         summary = f"from {values.min():.4g} to {values.max():.4g}, typically ± {np.median(self.stderr[is_inside]):.2g}"
         return f"{self.unknown.name} {summary}, in an array of {self._shares.shape}"
