@@ -7,11 +7,16 @@ import subprocess
 import sys
 import tempfile
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 HOMES = {"pdsl": "pdsl", "solvers": "pdsl/solvers", "equations": "pdsl/equations"}
 ROD = "domain: {x: [0, 1]}\nfields: u\nequations: u_xx = -2\nconditions: u = 0 on boundary\n"
+DISC = (
+    "domain: {x: [-1, 1], y: [-1, 1]}\nregion: {rim: x^2 + y^2 < 1}\nfields: u\n"
+    "equations: laplace(u) = -4\nconditions: u = 0 on rim\n"
+)
 
 
 def run(*command: object, **options: object) -> str:
@@ -80,9 +85,19 @@ def check_use(requirement: object, scratch: Path) -> None:
         if not Path(file).is_relative_to(site):
             sys.exit(f"{file} was imported instead of the installed copy.")
     (work / "rod.yaml").write_text(ROD)
-    for file in ("poisson", "rod.yaml"):
+    (work / "disc.yaml").write_text(DISC)
+    for file in ("poisson", "rod.yaml", *["disc.yaml"] * bool(find_spec("ngsolve"))):
         if not json.loads(run(site / "bin" / "pdsl", "solve", file, "--json", **options))["checked"]:
             sys.exit(f"Installed from {requirement}, pdsl did not solve {file}.")
+
+
+def check_without_links(source: Path, scratch: Path) -> None:
+    """A clone with no symbolic links, as on Windows, must work from its root."""
+    run("git", "clone", "--config", "core.symlinks=false", source, scratch)
+    script = "import pdsl; print(pdsl.solvers.__file__, pdsl.equations.__file__, sep='\\n')"
+    for file in run(sys.executable, "-c", script, cwd=scratch).splitlines():
+        if not Path(file).is_relative_to(scratch):
+            sys.exit(f"In a clone without links, {file} was imported.")
 
 
 if __name__ == "__main__":
@@ -93,6 +108,7 @@ if __name__ == "__main__":
         check_contents(wheel)
         check_use(wheel, scratch / "from-wheel")
         check_use(f"git+{source.as_uri()}", scratch / "from-git")
+        check_without_links(source, scratch / "no-links")
     print(
         "The wheel holds all of pdsl and nothing else. Installed from it and from git, pdsl solves in another folder."
     )

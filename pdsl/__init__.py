@@ -29,6 +29,10 @@ __all__ = [
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
 
+# In a checkout, `solvers` and `equations` are links to the folders beside this one. Without links, git writes files.
+if os.path.isfile(os.path.join(__path__[0], "solvers")):
+    __path__.append(os.path.dirname(__path__[0]))
+
 # Imported on first use, so that `pdsl --help` does not wait for sympy.
 _HOMES = {"Problem": "pdsl.problem", "Solution": "pdsl.results.solution", "load": "pdsl.loading"}
 

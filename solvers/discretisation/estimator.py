@@ -9,7 +9,6 @@ a cell. The driver turns a `Comparison` into the estimate: its factor times the 
 """
 
 import math
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -34,16 +33,17 @@ _PATIENCE_AT_ROUNDING = 3  # the same, once the changes are as small as rounding
 _PROGRESS = 0.7  # by which the changes must fall within a few passes
 
 
-def remainder_factor(change: Any, change_before: Any = np.nan, least_ratio: float = SMOOTH_RATIO) -> Any:
-    """What to multiply the last change between passes by, for the error of the finer. Arrays hold one entry a run."""
+def remainder_factor(
+    change: Any, change_before: Any = np.nan, least_ratio: float = SMOOTH_RATIO, worst_ratio: float = _WORST_RATIO
+) -> Any:
+    """What to multiply the last change between passes by, for the error of the finer. Arrays hold one entry a run.
+
+    It sums the geometric series of the changes that are still to come, at the observed ratio within those limits.
+    """
     with np.errstate(all="ignore"):
         observed = np.where((change_before > 0) & (change_before < 1), np.divide(change, change_before), 0.0)
-    return _factor(np.clip(np.nan_to_num(observed, nan=_WORST_RATIO), least_ratio, _WORST_RATIO))[()]
-
-
-def _factor(ratio: Any) -> Any:
-    """The sum of a geometric series of changes that is still to come, over the last change."""
-    return ratio / (1 - ratio)
+    ratio = np.clip(np.nan_to_num(observed, nan=worst_ratio), least_ratio, worst_ratio)
+    return (ratio / (1 - ratio))[()]
 
 
 class ErrorEstimator:
@@ -86,19 +86,21 @@ class ErrorEstimator:
                 margin += self.changes[-2] / 2
         elif self.rough:
             return None
-        factor = _factor(self._ratio(system.has_singular_corners(fields)))
+        factor = self._remainder_factor(system.has_singular_corners(fields))
         return Comparison(self.recent[0], "a solution on a coarser grid", factor, margin) if trusted else None
 
-    def _ratio(self, singular_corners: bool) -> float:
-        """The ratio r of successive errors: the observed one, but no less than is assumed for this kind of problem."""
+    def _remainder_factor(self, singular_corners: bool) -> float:
+        """The factor for the last changes, with the slowest convergence that is assumed for this kind of problem."""
         least = SLOW_RATIO if self.singular or singular_corners else SMOOTH_RATIO
         if self.halving:
             least = HALVING_RATIO
+        earliest, before, last = [np.nan, np.nan, np.nan, *self.changes][-3:]
+        if not singular_corners:
+            return float(remainder_factor(last, before, least))
         # At a singular corner, one change can be small because errors of two kinds cancel.
-        recent = self.changes[-3 if singular_corners else -2 :]
-        observed = [after / before for before, after in pairwise(recent) if 0 < before < 1]
-        ratio = min(max([least, *observed[-1:]]), _WORST_SLOW_RATIO if singular_corners else _WORST_RATIO)
-        return max([ratio, *(min(earlier, _WORST_RATIO) for earlier in observed[:-1])])
+        return float(
+            max(remainder_factor(last, before, least, _WORST_SLOW_RATIO), remainder_factor(before, earliest, least))
+        )
 
     def _measure(self) -> None:
         """Notes the relative change between the last two passes, in the field that changed most."""
