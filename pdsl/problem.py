@@ -10,6 +10,7 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -32,6 +33,8 @@ if TYPE_CHECKING:
     from pdsl.solvers.batches.batch import BatchSolution
     from pdsl.solvers.identifiers import Identifier
 
+_ROOM = 1.25  # times the distance of the farthest place that is asked for, at which an infinite interval is first cut
+
 
 class Problem:
     """A checked, immutable problem. The keywords are the keys of an equation file; expressions are text or sympy."""
@@ -44,6 +47,8 @@ class Problem:
         with recording(files_of(keys.get("data"))) as inputs:
             source = normalise(keys)
             statement = build_statement(source)
+            if statement.data is not None:
+                statement = _reaching(statement, source, statement.data.columns)
         vars(self).update(statement=dataclasses.replace(statement, inputs=tuple(inputs)), _source=source)
         if self.statement.data is not None:
             from pdsl.language.experiments import experiments
@@ -173,7 +178,9 @@ class Problem:
         parameters = {str(name): values_in_system(self._source, str(name), part) for name, part in parameters.items()}
         points = {str(name): values for name, values in points.items()}
         with computing_on(device):
-            return solve_batch(self.statement, parameters, points, task, compiled, method, executor)
+            return solve_batch(
+                _reaching(self.statement, self._source, points), parameters, points, task, compiled, method, executor
+            )
 
     def simulate(self, runs: int = 100, dt: float | None = None, **settings: Any) -> xarray.Dataset:
         """Runs with the unknowns drawn from their ranges, recorded every `dt`.
@@ -216,6 +223,27 @@ class Problem:
     def __repr__(self) -> str:
         keys = ", ".join(f"{key}={value!r}" for key, value in self.statement.source.items() if key != "tables")
         return f"Problem({keys})"
+
+
+def _reaching(statement: Statement, source: Mapping[str, Any], places: Mapping[str, Any]) -> Statement:
+    """The statement of `source`, with its infinite intervals cut off beyond all these values of its coordinates."""
+    if not statement.infinite:
+        return statement
+    import numpy as np
+
+    farthest = 0.0
+    for name in statement.infinite.keys() & places.keys():
+        with suppress(TypeError, ValueError):  # whoever uses the values reports that
+            distances = np.abs(np.asarray(places[name], float))
+            farthest = max(farthest, distances[np.isfinite(distances)].max(initial=0.0))
+    ends = [
+        abs(end)
+        for name in statement.infinite
+        for end, is_cut in zip(statement.domain[name], statement.infinite[name])
+        if not is_cut and np.isfinite(end)
+    ]
+    extent = _ROOM * max([farthest, statement.source.get("extent", 0.0) / _ROOM, *ends])
+    return build_statement({**source, "extent": float(extent)}) if farthest else statement
 
 
 def _refuse_input(statement: Statement, output: str | os.PathLike[str] | None) -> None:

@@ -80,6 +80,10 @@ def solve(
     resume: Annotated[
         str | None, Option(metavar="NC", help="Go on from an unfinished solve, or from a saved solution.")
     ] = None,
+    modes: Annotated[int | None, Option(metavar="N", min=1, help="Find so many modes of an eigenproblem.")] = None,
+    near: Annotated[
+        str | None, Option(metavar="X", help="Find the modes whose eigenvalues are nearest to this. It may be complex.")
+    ] = None,
 ) -> None:
     """Solve a problem to a checked accuracy."""
     from pdsl.cli.options import Settings, load_problem
@@ -89,7 +93,11 @@ def solve(
     extremes = {"max": greatest or [], "min": least or []}
     request = Request.checked(problem.statement, at or [], expressions or [], extremes, output, plot)
     settings = Settings(tol, seed, max_seconds, device, memory_gb)
-    raise typer.Exit(run(problem, method, settings, request, as_json, resume))
+    if modes is None and near is None:
+        raise typer.Exit(run(problem, method, settings, request, as_json, resume))
+    from pdsl.cli import modes as several
+
+    raise typer.Exit(several.run(problem, method, settings, request, as_json, modes or 1, near or "0", resume))
 
 
 @app.command()

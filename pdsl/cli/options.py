@@ -47,6 +47,12 @@ class Settings:
         except (MemoryError, RuntimeError) as error:  # so that it is reported like any other failed solve
             raise as_failure(error) or error from None
 
+    def modes(self, problem: Problem, method: str, count: int, near: complex) -> list[Solution]:
+        """Like `solve`, for so many modes of an eigenproblem."""
+        solver = method if self.memory_gb is None else self._with_memory(problem, method, None)
+        with progress_line() as progress:
+            return problem.modes(count, near, solver, self.tol, self.seed, self.max_seconds, self.device, progress)
+
     def _with_memory(self, problem: Problem, method: str, resume: str | None) -> "str | Solver":
         """The solver that would be used, with the limit on memory, if it takes one."""
         from pdsl.solvers.methods import choose
@@ -56,6 +62,7 @@ class Settings:
         solver = (
             resumed(statement, method, resume)[0] if resume and not statement.unknowns else choose(statement, method)
         )
+        solver = getattr(solver, "chosen", solver)  # that of a problem which is reformulated
         return replace(solver, memory_gb=self.memory_gb) if hasattr(solver, "memory_gb") else method  # type: ignore[type-var]
 
 

@@ -4,6 +4,7 @@ An answer is checked once its estimated error is within the tolerance. A reading
 place.
 """
 
+import math
 import os
 import re
 import shlex
@@ -19,7 +20,8 @@ from sympy import Expr, flatten
 from pdsl.cli.options import Settings, assignments
 from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
-from pdsl.language.build import parse_components, parse_expression
+from pdsl.language.bounds import INFINITY_NAMES
+from pdsl.language.build import parse_complex, parse_components, parse_expression
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.inputs import files_of
 from pdsl.language.printing import place_text
@@ -162,22 +164,40 @@ def _fit_summary(fit: FitResult) -> dict[str, Any]:
 def _deliver(solution: Solution, request: Request, as_json: bool) -> None:
     """Prints the summary and the readings, and writes the files. A reading that fails does not cost the files."""
     try:
-        readings = [getattr(solution[text], method)(**place) for text, place, method in request.queries]
-        labels = [text if method == "read" else f"{method} of {text}" for text, _, method in request.queries]
         if as_json:
-            values = [{"expression": label, **_document(reading)} for label, reading in zip(labels, readings)]
-            files = {"output": request.output and str(request.output), "plot": request.plot and str(request.plot)}
-            say_json({**summary(solution), "values": values, **files})
+            say_json(as_document(solution, request))
         else:
-            say("\n".join([repr(solution), *(f"{label} = {reading}" for label, reading in zip(labels, readings))]))
+            say("\n".join([repr(solution), *(f"{label} = {value}" for label, value in readings_of(solution, request))]))
     finally:
-        if request.output:
-            solution.save(request.output, request.exported)
-            say(f"Wrote {request.output}", sys.stderr)
-        if request.plot:
-            draw = solution.animate if _is_animation(request.plot) else solution.plot
-            draw(request.plot)
-            say(f"Wrote {request.plot}", sys.stderr)
+        write_files(solution, request)
+
+
+def readings_of(solution: Solution, request: Request) -> list[tuple[str, Reading]]:
+    """The readings that are asked for, each with its label."""
+    return [
+        (text if method == "read" else f"{method} of {text}", getattr(solution[text], method)(**place))
+        for text, place, method in request.queries
+    ]
+
+
+def as_document(solution: Solution, request: Request) -> dict[str, Any]:
+    """The summary, the readings and the names of the files, as JSON."""
+    values = [{"expression": label, **_document(reading)} for label, reading in readings_of(solution, request)]
+    files = {"output": request.output and str(request.output), "plot": request.plot and str(request.plot)}
+    name = solution.statement.eigenvalue
+    mode = {"eigenvalue": {"expression": name, **_document(solution[name].read())}} if name else {}
+    return {**summary(solution), **mode, "values": values, **files}
+
+
+def write_files(solution: Solution, request: Request) -> None:
+    """Writes the output file and the picture, if they are asked for."""
+    if request.output:
+        solution.save(request.output, request.exported)
+        say(f"Wrote {request.output}", sys.stderr)
+    if request.plot:
+        draw = solution.animate if _is_animation(request.plot) else solution.plot
+        draw(request.plot)
+        say(f"Wrote {request.plot}", sys.stderr)
 
 
 def _document(reading: Reading) -> dict[str, Any]:
@@ -187,8 +207,15 @@ def _document(reading: Reading) -> dict[str, Any]:
 
 def _varies(statement: Statement, text: str, target: Path) -> bool:
     """Whether an expression depends on a coordinate. For a VTK file it may be a vector or a tensor."""
-    parse = parse_components if target.suffix.lower() in VTK_SUFFIXES else parse_expression
-    return any(coordinates_of(statement, part) for part in flatten([parse(statement, text)]))
+    is_tensor_allowed = target.suffix.lower() in VTK_SUFFIXES and not statement.complex_fields
+    parts = flatten([parse_components(statement, text)]) if is_tensor_allowed else [_magnitude(statement, text)]
+    return any(coordinates_of(statement, part) for part in parts)
+
+
+def _magnitude(statement: Statement, text: str) -> Expr:
+    """An expression that has a value wherever the text does, which may be complex."""
+    real, imaginary = parse_complex(statement, text)
+    return real if imaginary == 0 else real**2 + imaginary**2
 
 
 def _is_animation(plot: Path | None) -> bool:
@@ -215,6 +242,9 @@ def _place(statement: Statement, text: str) -> dict[str, float]:
     """The coordinates in one `--at`, whose values may be constant expressions."""
     place = {}
     for name, value in assignments("--at", [text]).items():
+        if name in statement.infinite and value.lstrip("+-") in INFINITY_NAMES:
+            place[name] = -math.inf if value.startswith("-") else math.inf
+            continue
         expression = parse_expression(statement, value)
         if jet_variables(expression) or coordinates_of(statement, expression):
             raise ProblemError(f"--at needs a constant for {name}, not '{value}'.")
@@ -224,7 +254,7 @@ def _place(statement: Statement, text: str) -> dict[str, float]:
 
 def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Sequence[str]) -> Iterator[Query]:
     """Each expression at each place, or once if it is a constant. With no expression, each field that a place fixes."""
-    asked = {text: parse_expression(statement, text) for text in texts}
+    asked = {text: _magnitude(statement, text) for text in texts}
     constant = [text for text, expression in asked.items() if not coordinates_of(statement, expression)]
     for text in constant:
         yield _query(statement, text, asked.pop(text), {})
@@ -233,8 +263,8 @@ def _queries(statement: Statement, places: Sequence[dict[str, float]], texts: Se
             yield _query(statement, text, expression, place)
     for place in places if not asked else []:
         placed = [name for name, coordinates in statement.fields.items() if set(coordinates) <= set(place)]
-        for name in placed or statement.fields:
-            yield _query(statement, name, JetVariable(name).symbol, place)
+        for whole, name in {statement.whole_field(name): name for name in placed or statement.fields}.items():
+            yield _query(statement, whole, JetVariable(name).symbol, place)
 
 
 def _query(statement: Statement, text: str, expression: Expr, place: dict[str, float]) -> Query:

@@ -102,13 +102,15 @@ def say(text: str, stream: TextIO | None = None) -> None:
 
 
 def say_json(document: Mapping[str, Any]) -> None:
-    """Strict JSON, in which a number that is not finite is null."""
+    """Strict JSON, in which a number that is not finite is null, and a complex one has the keys re and im."""
 
     def strict(item: Any) -> Any:
         if isinstance(item, Mapping):
             return {key: strict(value) for key, value in item.items()}
         if isinstance(item, list | tuple):
             return [strict(value) for value in item]
+        if isinstance(item, complex):
+            return strict({"re": item.real, "im": item.imag})
         return None if isinstance(item, float) and not math.isfinite(item) else item
 
     say(json.dumps(strict(document), indent=2))
