@@ -13,6 +13,7 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 import numpy as np
+from scipy import sparse
 
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats, Record
@@ -97,7 +98,7 @@ class MeshField(Field):
         """Values at all the points at each of the times, with a row for each time."""
         if not self.time:
             return np.broadcast_to(self.on(points, derivative), (len(times), len(points)))
-        name, axis = self.time
+        name = self.time[0]
         field, axes = self._reduced(derivative)
 
         def in_space(rows: Floats) -> Floats:
@@ -109,22 +110,38 @@ class MeshField(Field):
 
             return points.collect(in_group, len(rows)).T
 
-        if len(points) < len(self.mesh):  # few points: only their cells are worth interpolating in time
-            return axis.stencil(times, derivative.count(name)).apply(in_space(field.values), 0)
         result = np.empty((len(times), len(points)))
+        if not len(times):
+            return result
+        rows, matrix = self._rows_for(times, derivative.count(name))
+        # With few points, or with about as many times as rows, it is not worth interpolating all cells in time.
+        if len(points) < len(self.mesh) or matrix.shape[1] <= 2 * len(times):
+            return np.asarray(matrix @ in_space(field.values[rows]))
         for start in range(0, len(times), _TIMES_AT_ONCE):
             chunk = slice(start, start + _TIMES_AT_ONCE)
-            result[chunk] = in_space(axis.stencil(times[chunk], derivative.count(name)).apply(field.values, 0))
+            result[chunk] = in_space(matrix[chunk] @ field.values[rows])
         return result
 
     def snapshot(self, time: float, order_in_time: int = 0) -> "MeshField":
         """The field of space alone that this one, or one of its derivatives in time, is at an instant."""
+        return self.mean(np.array([time], float), np.ones(1), order_in_time)
+
+    def mean(self, times: Floats, weights: Floats, order_in_time: int = 0) -> "MeshField":
+        """The field of space alone that is a weighted sum of this one, or of a derivative in time, at these times."""
         if not self.time:
             return self
-        axis = self.time[1]
-        (step,), (weights,) = axis.weights(np.array([time], float), order_in_time)
-        values = weights @ self.values[step * len(weights) : (step + 1) * len(weights)]
-        return MeshField(self.space, self.mesh, self.order, values)
+        rows, matrix = self._rows_for(times, order_in_time)
+        return MeshField(self.space, self.mesh, self.order, weights @ matrix @ self.values[rows])
+
+    def _rows_for(self, times: Floats, order_in_time: int) -> tuple[slice, sparse.csr_array]:
+        """The rows of `values` that these times lie among, and the matrix from those to a derivative at each time."""
+        assert self.time
+        steps, weights = self.time[1].weights(times, order_in_time)
+        count = weights.shape[1]
+        rows = slice(steps.min() * count, (steps.max() + 1) * count)
+        columns = ((steps - steps.min())[:, None] * count + np.arange(count)).ravel()
+        starts = np.arange(len(times) + 1) * count
+        return rows, sparse.csr_array((weights.ravel(), columns, starts), (len(times), rows.stop - rows.start))
 
     def _in_space(
         self, points: MeshPoints, derivative: tuple[str, ...], stencil: tuple[Indices, Floats] | None = None

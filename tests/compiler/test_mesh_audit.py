@@ -107,6 +107,35 @@ def test_a_pulse_in_time_and_an_initial_state_are_checked():
     }
 
 
+@pytest.fixture(scope="module")
+def warming():
+    source = {
+        "domain": SQUARE | {"t": [0, 1]},
+        "region": {"rim": "x^2 + y^2 < 1"},
+        "fields": "u",
+        "equations": "u_t = laplace(u) + 1",
+        "conditions": ["u(x, y, 0) = 0", "dn(u) = 0 on rim"],
+    }
+    return source, pdsl.Problem(**source).solve(method="fem", tol=TOL)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "if(0.41 < u < 0.47, 0.1, 0)",  # which acts only for a while, and shows in no data
+        "5*exp(-((u - 0.6)/0.002)^2)",
+        "if(mod(t, 0.01) < 0.005 and 0.7 < t < 0.71, 1, 0)",
+        "0.1*sin(200*pi*t)",
+        "3e4*exp(-((x - t + 0.5)^2 + y^2)/1e-4)*if(0.3 < t < 0.32, 1, 0)",
+    ],
+)
+def test_a_term_that_the_solver_lacked_is_caught_whenever_it_acts(warming, term):
+    source, solution = warming
+    equation = f"{source['equations']} + {term}"
+    assert defects(solution, source) == set()
+    assert defects(solution, source | {"equations": equation}) == {equation}
+
+
 def test_a_loss_that_acts_in_half_of_a_part_is_no_hidden_peak():
     source = {
         "domain": SQUARE,

@@ -4,16 +4,18 @@ A term c dF/dx is integrated by parts, to c F on the element's facets, where F i
 flux through a facet leaves one element as it enters the next, and a jump in it counts, within an element too.
 
 A relation is an equation or a condition, and its defect is the integral of its residual, which should be zero. Elements
-are cells or facets of the mesh, and a patch is a group of them. A `MeshSnapshot` is the computed answer at one instant,
-and the companion is a second approximation, whose difference shows the discretisation error. A `SettledKernel`
-evaluates expressions with each cell's own material. A facet's number is its cell's times `FACETS_PER_CELL` plus its own
-in that cell, and `mesh.opposite` is the same facet from the other side, or negative.
+are cells or facets of the mesh, and a patch is a group of them. A `MeshSnapshot` is the computed answer over a window
+of time, and all integrals are means over that. The companion is a second approximation, whose difference shows the
+discretisation error. A `SettledKernel` evaluates expressions with each cell's own material. A facet's number is its
+cell's times `FACETS_PER_CELL` plus its own in that cell, and `mesh.opposite` is the same facet from the other side, or
+negative.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 import sympy
@@ -40,7 +42,7 @@ from pdsl.language.symbols import (
     symbol,
 )
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
-from pdsl.numerics.mesh.quadrature import CellRule, Elements
+from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
 
 _EXTRA_DEGREE = 2  # of quadrature, beyond the fields' order: higher terms of products are as small as their own last
 _CHECK_DEGREE = 4  # more again, for a second rule whose difference is the first one's error
@@ -86,7 +88,7 @@ class MeshBalances(ABC):
 
     @abstractmethod
     def sums(self, snapshot: MeshSnapshot) -> ElementSums:
-        """The integrals over each element at one instant."""
+        """The integrals over each element, as means over the snapshot's window."""
 
     def out_of_range(self) -> list[Defect]:
         """What `sums` has met of roots, logarithms and denominators that leave their range."""
@@ -104,38 +106,45 @@ class MeshBalances(ABC):
 
     def samples(self, snapshot: MeshSnapshot) -> Iterator[tuple[CellRule, Indices, list[Floats]]]:
         """The rules over the elements, each with its points' elements and the kernel's inputs there."""
-        for rule, owners in snapshot.rules(self.elements, self._degree):
-            inputs = snapshot.inputs(self.kernel.inputs, rule)
-            for ranges in self._ranges:
-                ranges.at_points(snapshot.coordinates(rule.points), inputs)
+        for rule, owners in snapshot.rules(self.elements, self._degree, self.kernel.nonlinear):
+            inputs = snapshot.inputs(self.kernel.inputs, rule, self.kernel.nonlinear)
+            if self.kernel.nonlinear:  # as any root or denominator of the solution is
+                coordinates = snapshot.coordinates(rule.points)
+                flat = [part.ravel() for part in np.broadcast_arrays(*inputs, *coordinates.values())]
+                for ranges in self._ranges:
+                    ranges.at_points(dict(zip(coordinates, flat[len(inputs) :])), flat[: len(inputs)])
             yield rule, owners, inputs
 
     def _integrals(self, snapshot: MeshSnapshot, elements: Elements, degree: int) -> Floats:
         """What is integrated for each relation, over each element, by a rule of this degree."""
         parts = []
-        for rule, owners in snapshot.rules(elements, degree):
-            values = self.kernel.values(snapshot.inputs(self.kernel.inputs, rule), rule.points.cells)
+        for rule, owners in snapshot.rules(elements, degree, self.kernel.nonlinear):
+            values = snapshot.values(self.kernel, rule)
             parts.append(summed(values[: len(self.relations)] * rule.weights, owners, len(elements)))
         return np.sum(parts, axis=0)
 
     def _companion_differences(
         self, snapshot: MeshSnapshot, elements: Elements, kernel: SettledKernel | None = None
     ) -> Floats:
-        """The integral over each element of how much each expression differs for the companion."""
+        """The integral over each element of how much each expression differs for the companion.
+
+        It is taken at a few instants, since the means of two approximations may agree by chance.
+        """
         kernel = kernel or self.kernel
         parts = []
         for rule, owners in snapshot.rules(elements, snapshot.order):
-            ours, theirs = (
-                kernel.values(snapshot.inputs(kernel.inputs, rule, companion), rule.points.cells)
-                for companion in (False, True)
-            )
-            parts.append(summed(np.abs(ours - theirs) * rule.weights, owners, len(elements)))
+            for time, weight in zip(snapshot.thinned.window.times, snapshot.thinned.window.weights):
+                ours, theirs = (snapshot.at(time).values(kernel, rule, companion) for companion in (False, True))
+                parts.append(weight * summed(np.abs(ours - theirs) * rule.weights, owners, len(elements)))
         return np.sum(parts, axis=0)
 
 
 def summed(values: Floats, owners: Indices, count: int) -> Floats:
-    """Sums (rows, points) over each of `count` owning elements. Values that are not finite are left to `RangeCheck`."""
-    return np.array([np.bincount(owners, np.where(np.isfinite(row), row, 0.0), count) for row in values])
+    """Sums (..., points) over each of `count` owning elements. Values that are not finite are left to `RangeCheck`."""
+    starts = np.flatnonzero(np.diff(owners, prepend=-1))  # of the runs of points that have one owner
+    totals = np.zeros((count, *values.shape[:-1]))
+    np.add.at(totals, owners[starts], np.add.reduceat(_finite(values), starts, axis=-1).T)
+    return totals.T
 
 
 class ConditionBalances(MeshBalances):
@@ -164,7 +173,8 @@ class ConditionBalances(MeshBalances):
         for rule, owners, inputs in self.samples(snapshot):
             cells = rule.points.cells
             intervals = snapshot.within_error(self.kernel.inputs, inputs, cells, LEAST_IN_CONDITIONS)
-            rows = [self.kernel.values(inputs, cells), *(self.kernel.widths(bounds, cells) for bounds in intervals)]
+            rows = [self.kernel.values(inputs, cells, snapshot.window)]
+            rows += [self.kernel.widths(bounds, cells, snapshot.window) for bounds in intervals]
             totals += [summed(row * rule.weights, owners, len(self.elements)) for row in rows]
         defect, within_tol, allowed = totals
         return ElementSums(defect, allowed, None, within_tol.sum(axis=1))
@@ -200,7 +210,8 @@ class EquationBalances(MeshBalances):
         quantities = [flux.quantity for flux in self._fluxes]
         factors = [flux.factor for flux in self._fluxes]
         crossing = [flux.quantity * normal(statement.space[flux.axis]) for flux in self._fluxes]
-        self._on_facets = SettledKernel(snapshot.materials, [*crossing, *factors])
+        terms = [factor * through for factor, through in zip(factors, crossing)]
+        self._on_facets = SettledKernel(snapshot.materials, [*crossing, *factors, *terms])
         cells = Elements(mesh, np.arange(len(mesh)))
         super().__init__(snapshot, relations, cells, [*self._sources, *quantities, *factors])
 
@@ -221,23 +232,26 @@ class EquationBalances(MeshBalances):
         cells = len(self.elements)
         defect = np.zeros((count, cells))
         volumes = np.zeros(cells)
-        means = np.zeros((len(self.kernel.inputs), cells))
+        window = snapshot.window
+        means: list[Any] = [0.0] * len(self.kernel.inputs)
         for rule, owners, inputs in self.samples(snapshot):
-            defect += summed(self.kernel.values(inputs, rule.points.cells)[:count] * rule.weights, owners, cells)
+            defect += summed(
+                self.kernel.values(inputs, rule.points.cells, window)[:count] * rule.weights, owners, cells
+            )
             volumes += np.bincount(owners, rule.weights, cells)
-            means += summed(np.array(inputs) * rule.weights, owners, cells)
+            means = [mean + summed(part * rule.weights, owners, cells) for mean, part in zip(means, inputs)]
         # The allowances need no accuracy, so they are taken at each cell's mean values.
         numbers = self.elements.numbers
-        inputs = list(means / volumes)
+        inputs = [mean / volumes for mean in means]
         within_tol, allowed = (
-            np.nan_to_num(self.kernel.widths(bounds, numbers), nan=np.inf, posinf=np.inf)
+            np.nan_to_num(self.kernel.widths(bounds, numbers, window), nan=np.inf, posinf=np.inf)
             for bounds in snapshot.within_error(self.kernel.inputs, inputs, numbers, LEAST_IN_EQUATIONS)
         )
         limit = _finite(within_tol[:count]) @ volumes
         if not self._fluxes:
             return ElementSums(defect, allowed[:count] * volumes, None, limit)
         quantities = slice(count, count + len(self._fluxes))
-        factors = np.abs(_finite(self.kernel.values(inputs, numbers)[quantities.stop :]))
+        factors = np.abs(_finite(self.kernel.values(inputs, numbers, window)[quantities.stop :]))
         # A defect in one place may be as large as tol allows the flux through a whole cross-section to be off.
         statement = snapshot.answer.statement
         lengths = np.array([statement.length(statement.space[flux.axis]) for flux in self._fluxes])
@@ -254,18 +268,16 @@ class EquationBalances(MeshBalances):
         kernel = self._on_facets
         count = len(self._fluxes)
         size = len(mesh) * FACETS_PER_CELL
-        own, crossing, factors = np.zeros((3, count, size))
+        sums = np.zeros((3 * count, size))
         areas = np.zeros((mesh.dimension, size))
         total = np.zeros(size)
-        for rule, owners in snapshot.rules(self._facets, self._degree):
+        for rule, owners in snapshot.rules(self._facets, self._degree, kernel.nonlinear):
             facets = self._facets.numbers[owners]
-            normals = snapshot.inputs([*map(normal, snapshot.answer.statement.space)], rule)
-            values = kernel.values(snapshot.inputs(kernel.inputs, rule), rule.points.cells)
-            own += summed(values[:count] * values[count:] * rule.weights, facets, size)
-            crossing += summed(values[:count] * rule.weights, facets, size)
-            factors += summed(values[count:] * rule.weights, facets, size)
-            areas += summed(np.abs(normals) * rule.weights, facets, size)
+            assert isinstance(rule, FacetRule)
+            sums += summed(snapshot.values(kernel, rule) * rule.weights, facets, size)
+            areas += summed(np.abs(rule.normals.T) * rule.weights, facets, size)
             total += np.bincount(facets, rule.weights, size)
+        crossing, factors, own = np.split(sums, 3)
         jumps = np.where(mesh.opposite >= 0, crossing + crossing[:, mesh.opposite], 0.0)
         return own - _finite(factors / total) * jumps / 2, areas
 

@@ -2,7 +2,8 @@
 
 This serves the audit, which integrates each relation (equation or condition) over the elements of a mesh; `row` is the
 relation's number in `balances`. The data are the terms that hold no unknown field, and a feature is a box on which they
-are steep. A `MeshSnapshot` is the computed answer at one instant. A part is a box in an element's reference cube.
+are steep. A `MeshSnapshot` is the computed answer over a window of time. A part is a box in an element's reference
+cube.
 """
 
 from itertools import product
@@ -11,12 +12,13 @@ import numpy as np
 
 from pdsl.compiler.audit.mesh_balances import MeshBalances, summed
 from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel
+from pdsl.compiler.audit.mesh_windows import GAUSS_POINTS
 from pdsl.compiler.enclosure.subterms import balanced_parts
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
 from pdsl.compiler.levelsets import Mask
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Relation
+from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import JetVariable, expand_derivatives
 from pdsl.numerics.bisection import Boxes, bisect
 from pdsl.numerics.mesh.quadrature import Elements
@@ -25,41 +27,58 @@ from pdsl.numerics.polynomials import gauss
 _MOST_PARTS = 30_000  # into which elements are cut around the features of one relation
 _PAIRS_AT_ONCE = 2_000_000  # of a part and a feature
 _BULGE = 0.1  # of a part's extent: how far a curved one may reach beyond its corners
-_GAUSS_POINTS = 4  # along each axis of a part
+_POINTS_IN_A_PART = 4  # along each axis
 _FEWEST_SWEPT = 8  # values of an input in one element, since a facet may have only a few points
 _OVERSHOOT = 2.0  # times the range that an element's own points show: what lies between them in a resolved term
 
 
 def unseen_defects(snapshot: MeshSnapshot, balances: MeshBalances, row: int) -> Floats:
-    """For each element, the integral of the residual that its usual quadrature misses at steep data.
+    """For each element, the most of the residual's integral that its usual quadrature misses, at any steep data.
 
-    The residual is sampled on parts as fine as the features. Only what lies well outside its range at the element's
-    usual nodes counts.
+    Each place at which the data are steep within the window is visited, at a time when they are.
     """
-    relation = balances.relations[row]
+    boxes, across, spans = _steep_boxes(snapshot, balances.relations[row])
+    unseen = np.zeros(len(balances.elements))
+    while len(spans):
+        # Those that have begun when the first ends all share a time.
+        is_now = ~(spans[:, 0] >= spans[:, 1].min()) | (spans[:, 0] == spans[:, 1])
+        time = (spans[is_now, 0].max() + spans[is_now, 1].min()) / 2
+        parts = _parts_at(balances.elements, boxes[is_now], across[is_now])
+        unseen = np.maximum(unseen, _unseen_on(snapshot.at(time), balances, row, parts))
+        boxes, across, spans = boxes[~is_now], across[~is_now], spans[~is_now]
+    return unseen
+
+
+def _unseen_on(snapshot: MeshSnapshot, balances: MeshBalances, row: int, parts: Boxes) -> Floats:
+    """For each element, the integral of the residual over its parts that its usual quadrature misses, at one instant.
+
+    Only what lies well outside the residual's range at the element's usual nodes counts.
+    """
     elements = balances.elements
-    parts = _parts_at(elements, *_steep_boxes(snapshot, relation))
     if not len(parts):
         return np.zeros(len(elements))
     kernel = SettledKernel(snapshot.materials, [balances.residual(row)])
     chosen = np.unique(parts.owner)
     least, most = np.full(len(elements), np.inf), np.full(len(elements), -np.inf)
     for rule, owners in snapshot.rules(elements[chosen], 2 * snapshot.order):
-        values = kernel.values(snapshot.inputs(kernel.inputs, rule), rule.points.cells)[0]
+        values = snapshot.values(kernel, rule)[0]
         np.fmin.at(least, chosen[owners], values)
         np.fmax.at(most, chosen[owners], values)
-    nodes, weights = gauss(_GAUSS_POINTS)
+    nodes, weights = gauss(_POINTS_IN_A_PART)
     shares = np.array(list(product((nodes + 1) / 2, repeat=elements.dimension)))
     weights = np.prod(list(product(weights / 2, repeat=elements.dimension)), axis=1)
     owners = np.repeat(parts.owner, len(shares))
     rule = elements.at(owners, _within(parts, shares), np.outer(parts.widths.prod(axis=1), weights).ravel())
-    values = kernel.values(snapshot.inputs(kernel.inputs, rule), rule.points.cells)
+    values = snapshot.values(kernel, rule)
     beyond = np.maximum(values - most[owners], least[owners] - values) - _OVERSHOOT * (most - least)[owners]
     return summed(np.fmax(beyond, 0) * rule.weights, owners, len(elements))[0]
 
 
-def _steep_boxes(snapshot: MeshSnapshot, relation: Relation) -> tuple[Boxes, Mask]:
-    """The boxes of space on which a relation's data are steep at this instant, and the axes along which they are."""
+def _steep_boxes(snapshot: MeshSnapshot, relation: Relation) -> tuple[Boxes, Mask, Floats]:
+    """The distinct boxes of space on which a relation's data are steep within the snapshot's window.
+
+    Each comes with the axes along which they are, and the ends of the longest time for which they are.
+    """
     statement = snapshot.answer.statement
     materials = snapshot.materials
     edges = {name: np.array(statement.domain[name]) for name in relation.free}
@@ -78,11 +97,20 @@ def _steep_boxes(snapshot: MeshSnapshot, relation: Relation) -> tuple[Boxes, Mas
             across[-1][:, columns] = steep.axes
     boxes = Boxes.joined(found)
     space = np.isin(statement.coordinates, statement.space)
-    now = np.array([snapshot.fixed.get(name, np.nan) for name in statement.coordinates])
-    is_now = ~((now < boxes.lower) | (boxes.upper < now)).any(axis=1)
-    return Boxes.of(boxes.lower[is_now][:, space], boxes.upper[is_now][:, space]), np.concatenate(across)[is_now][
-        :, space
-    ]
+    window = snapshot.window
+    spans = np.tile([window.start, window.end], (len(boxes), 1))
+    if TIME in statement.domain:
+        column = statement.coordinates.index(TIME)
+        spans = np.column_stack(
+            [np.fmax(boxes.lower[:, column], window.start), np.fmin(boxes.upper[:, column], window.end)]
+        )
+    axes = np.concatenate(across)[:, space]
+    lengths = spans[:, 1] - spans[:, 0]
+    chosen = np.argsort(-lengths)
+    chosen = chosen[~(lengths[chosen] < 0) & axes[chosen].any(axis=1)]
+    lower, upper = boxes.lower[:, space], boxes.upper[:, space]
+    chosen = chosen[np.unique(np.hstack([lower, upper, axes])[chosen], axis=0, return_index=True)[1]]
+    return Boxes.of(lower[chosen], upper[chosen]), axes[chosen], spans[chosen]
 
 
 def _parts_at(elements: Elements, steep: Boxes, across: Mask) -> Boxes:
@@ -116,21 +144,36 @@ def _within(parts: Boxes, shares: Floats) -> Floats:
 def hides_a_peak(snapshot: MeshSnapshot, balances: MeshBalances, check: ResolutionCheck) -> Mask:
     """The elements in which a term of the solution peaks too narrowly for as many points as quadrature has there.
 
-    Each input that comes from the solution is swept over its range in the element, while the others are held.
+    Each input that comes from the solution is swept over its range in the element, while the others are held. The
+    range is that of the whole window, and where that hides something, of each interval of time in it.
     """
     hidden = np.zeros(len(balances.elements), dtype=bool)
     items = balances.kernel.inputs
     swept = [items.index(item) for item in check.reads if item.is_Symbol and JetVariable.of(item)]
     for _, owners, inputs in balances.samples(snapshot):
-        elements, first, counts = np.unique(owners, return_index=True, return_counts=True)
-        held = [part[first + counts // 2, None] for part in inputs]
+        starts = np.flatnonzero(np.diff(owners, prepend=-1))
+        counts = np.diff(starts, append=len(owners))
         shares = np.linspace(0, 1, max(counts.max(), _FEWEST_SWEPT))
+        held = [np.atleast_2d(part)[:, starts + counts // 2] for part in inputs]  # each as (times, elements)
         for position in swept:
-            least, most = np.full(len(hidden), np.inf), np.full(len(hidden), -np.inf)
-            np.fmin.at(least, owners, inputs[position])
-            np.fmax.at(most, owners, inputs[position])
-            line = least[elements, None] + shares * (most - least)[elements, None]
-            hidden[elements] |= check.hidden([*held[:position], line, *held[position + 1 :]], {1: shares}).any(axis=1)
+            least, most = (
+                bound.reduceat(np.atleast_2d(inputs[position]), starts, axis=1) for bound in (np.fmin, np.fmax)
+            )
+            is_hidden = np.ones(len(starts), bool)
+            # The others may switch the term on, so they are held at each interval's values if they vary in time.
+            is_alone = all(len(held[items.index(item)]) == 1 for item in check.reads if item != items[position])
+            for length in dict.fromkeys([len(least), GAUSS_POINTS] if is_alone else [GAUSS_POINTS]):
+                firsts = np.arange(0, max(len(least) - 1, 1), length)
+                # Each range reaches the first time of the next, so that together they leave no gap.
+                nexts = np.minimum(firsts + length, len(least) - 1)
+                lower = np.fmin(np.fmin.reduceat(least, firsts), least[nexts])[:, is_hidden, None]
+                upper = np.fmax(np.fmax.reduceat(most, firsts), most[nexts])[:, is_hidden, None]
+                values = [(part[firsts] if len(part) > 1 else part)[:, is_hidden, None] for part in held]
+                values[position] = lower + shares * (upper - lower)
+                is_hidden[is_hidden] = check.hidden(values, {2: shares}).any(axis=(0, 2))
+                if not is_hidden.any():
+                    break
+            hidden[owners[starts[is_hidden]]] = True
     return hidden
 
 

@@ -1,4 +1,4 @@
-"""An answer on a mesh at one instant: its values at quadrature points, and how far each may be off.
+"""An answer on a mesh over a window of time: its values at quadrature points, and how far each may be off.
 
 Within a material the true gradient is continuous, so a finite element's jump in it shows its error there. This is the
 edge term of the residual estimator of Babuška and Rheinboldt, SIAM J. Numer. Anal. 15 (1978).
@@ -7,11 +7,14 @@ The answer is a computed solution, and its companion is a second approximation t
 of an expression: coordinates, normals, integrals and jet variables (a field or one of its derivatives; an `outer` one
 is taken across the facet). A switch is an `If` or a `Floor`, and its level is the argument that decides its branch. To
 settle one is to replace it by the branch that holds throughout a material, which a label numbers.
+
+An input's values are (points,) if it is constant or stands for its mean over the window, and otherwise (times, points).
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import sympy
@@ -19,6 +22,7 @@ from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import inputs_of
+from pdsl.compiler.audit.mesh_windows import TimeWindow, nonlinear_inputs
 from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
 from pdsl.fields.base import Floats
@@ -27,10 +31,12 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import Floor, If, JetVariable, nonlocal_terms, normal, symbol
 from pdsl.numerics.intervals import Interval
+from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
 
 _POINTS_AT_ONCE = 200_000
+_FEW_TIMES = 6  # of a window, at which the size of an error is taken
 _INWARD = 1e-3  # of the way to a cell's middle: more than a curved facet strays from the surface that it stands for
 _JUMPS = 2.0  # times the largest jump around a cell: the error of a derivative on its facets, where that is largest
 
@@ -39,7 +45,10 @@ class SettledKernel:
     """Evaluates expressions at points of a mesh, each with the coefficients of its cell's material."""
 
     def __init__(self, materials: Materials, expressions: Sequence[Expr]) -> None:
-        """Compiles one kernel for each distinct form that the expressions take in the materials."""
+        """Compiles one kernel for each distinct form that the expressions take in the materials.
+
+        The `nonlinear` inputs must be given at each time of a window.
+        """
         self._count = len(expressions)
         self._subdomains = materials.mesh.subdomains
         versions: dict[tuple[Expr, ...], list[int]] = {}
@@ -51,22 +60,24 @@ class SettledKernel:
         self.inputs = inputs_of(materials.statement, [*expressions, *(part for form in forms for part in form)])
         kernels = [Kernel(materials.statement, form, self.inputs) for form in forms]
         self._kernels = list(zip(kernels, versions.values()))
+        varying = {item for item in self.inputs if not item.is_Symbol or JetVariable.of(item) or item.name == TIME}
+        self.nonlinear = nonlinear_inputs([part for form in forms for part in form], varying)
 
-    def values(self, inputs: Sequence[Floats], cells: Indices) -> Floats:
-        """The expressions at points in these cells, as (expressions, points)."""
+    def values(self, inputs: Sequence[Floats], cells: Indices, window: TimeWindow) -> Floats:
+        """The expressions' means over the window at points in these cells, as (expressions, points)."""
         results = np.empty((self._count, len(cells)))
         for kernel, chosen in self._by_material(cells):
-            for row, values in zip(results, kernel(*(part[chosen] for part in inputs))):
-                row[chosen] = values
+            for row, values in zip(results, kernel(*(part[..., chosen] for part in inputs))):
+                row[chosen] = window.mean(values)
         return results
 
-    def widths(self, inputs: Sequence[Interval | Floats], cells: Indices) -> Floats:
-        """How much each expression may vary while its inputs stay in their intervals."""
+    def widths(self, inputs: Sequence[Interval | Floats], cells: Indices, window: TimeWindow) -> Floats:
+        """How much each expression may vary while its inputs stay in their intervals, as a mean over the window."""
         results = np.empty((self._count, len(cells)))
         for kernel, chosen in self._by_material(cells):
-            own = [Interval(part.lower[chosen], part.upper[chosen]) for part in map(Interval.of, inputs)]
+            own = [Interval(part.lower[..., chosen], part.upper[..., chosen]) for part in map(Interval.of, inputs)]
             for row, bounds in zip(results, kernel.enclose(*own)):
-                row[chosen] = bounds.width
+                row[chosen] = window.weights @ bounds.width if np.ndim(bounds.width) == 2 else bounds.width
         return results
 
     def _by_material(self, cells: Indices) -> Iterator[tuple[Kernel, Mask | slice]]:
@@ -97,36 +108,49 @@ def _from_inside(materials: Materials, node: Expr) -> Expr:
 
 @dataclass(frozen=True)
 class MeshSnapshot:
-    """The answer at one instant, to be sampled on one mesh.
-
-    `fixed` has the coordinates other than space, and `order` is the highest of the fields on the mesh.
-    """
+    """The answer over one window of time, to be sampled on one mesh. `order` is the highest of the fields there."""
 
     answer: Answer
     mesh: CurvedMesh
     order: int
-    fixed: Mapping[str, float]
-    _jumps: dict[Expr, Floats] = field(default_factory=dict)
+    window: TimeWindow
+    _known: dict[object, Any] = field(default_factory=dict, init=False)  # means, jumps and integrals
 
     @property
     def materials(self) -> Materials:
         return materials_of(self.answer.statement, self.mesh)
 
-    def rules(self, elements: Elements, degree: int) -> Iterator[tuple[CellRule, Indices]]:
-        """Gauss rules over a few of the elements at a time, each with the positions of its points' elements."""
-        step = max(1, _POINTS_AT_ONCE // (degree // 2 + self.order // 2 + 1) ** elements.dimension)
+    def rules(
+        self, elements: Elements, degree: int, resolved: Collection[Expr] = ()
+    ) -> Iterator[tuple[CellRule, Indices]]:
+        """Gauss rules over a few of the elements at a time, each with the positions of its points' elements.
+
+        They have fewer points if some inputs are to be `resolved` in time.
+        """
+        points = _POINTS_AT_ONCE // (len(self.window.times) if resolved else 1)
+        step = max(1, points // (degree // 2 + self.order // 2 + 1) ** elements.dimension)
         for start in range(0, len(elements), step):
             self.answer.tick()
-            rule = elements[start : start + step].rule(degree)
+            rule = (elements[start : start + step] if step < len(elements) else elements).rule(degree)
             yield rule, elements.owners(rule)
 
     def coordinates(self, points: MeshPoints) -> dict[str, Floats]:
-        """The coordinates of points by name, those that are not of space included."""
-        others = {name: np.full(len(points), value) for name, value in self.fixed.items()}
+        """The coordinates of points by name, with the window's times as a column."""
+        others = {TIME: self.window.times[:, None]} if TIME in self.answer.statement.domain else {}
         return others | dict(zip(self.answer.statement.space, points.positions.T))
 
-    def inputs(self, items: Sequence[Expr], rule: CellRule, companion: bool = False) -> list[Floats]:
-        """Coordinates, normals, jet variables and integrals at the points of a rule."""
+    def values(self, kernel: SettledKernel, rule: CellRule, companion: bool = False) -> Floats:
+        """The means of a kernel's expressions over the window at the points of a rule, as (expressions, points)."""
+        inputs = self.inputs(kernel.inputs, rule, kernel.nonlinear, companion)
+        return kernel.values(inputs, rule.points.cells, self.window)
+
+    def inputs(
+        self, items: Sequence[Expr], rule: CellRule, resolved: Collection[Expr], companion: bool = False
+    ) -> list[Floats]:
+        """Coordinates, normals, jet variables and integrals at the points of a rule.
+
+        Those that are `resolved` are given at each time of the window, and the others by their means.
+        """
         coordinates = self.coordinates(rule.points)
         space = self.answer.statement.space
         coordinates |= {exact(name).name: coordinates[name] for name in space}
@@ -136,8 +160,18 @@ class MeshSnapshot:
             normals = zip(self.answer.statement.space, rule.normals.T)
             coordinates |= {normal(name).name: values for name, values in normals}
         located = _Located(rule)
-        read = partial(self._input, coordinates, located, companion)
-        return [np.broadcast_to(read(item), len(rule.weights)) for item in items]
+        found = []
+        for item in items:
+            is_resolved = item in resolved and len(self.window.times) > 1
+            values = self._input(coordinates, located, companion, item, is_resolved)
+            shape = (len(self.window.times), len(rule.weights))
+            found.append(np.broadcast_to(values, shape if is_resolved else shape[1:]))
+        return found
+
+    def _remembered(self, key: object, compute: Callable[[], Any]) -> Any:
+        if key not in self._known:
+            self._known[key] = compute()
+        return self._known[key]
 
     def _inner_positions(self, rule: CellRule) -> Floats:
         """The rule's points, with those on facets moved toward the middles of their cells."""
@@ -147,17 +181,29 @@ class MeshSnapshot:
         middles = np.concatenate([block.nodes.mean(axis=1) for block in self.mesh.blocks])
         return points.positions + _INWARD * (middles[points.cells] - points.positions)
 
-    def _input(self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr) -> Floats:
+    def _input(
+        self, coordinates: Mapping[str, Floats], located: "_Located", companion: bool, item: Expr, is_resolved: bool
+    ) -> Floats:
         """One item: from the cells of a mesh field, and by coordinates for anything else.
 
         `coordinates` are the points by name, and `located` finds their cells. With `companion` the second approximation
         is read. A jet variable with `at` is taken at a fixed place, and so not in those cells.
         """
+        window = self.window
         jet = JetVariable.of(item) if item.is_Symbol else None
         solved = (self.answer.companion if companion else self.answer.fields)[jet.field] if jet else None
-        if not jet or jet.at or not isinstance(solved, MeshField):
-            return self.answer.values(replace(jet, outer=False).symbol if jet else item, coordinates, companion)
-        return solved.on(located.in_mesh(solved.mesh, jet.outer), jet.derivative, self.fixed.get(TIME))
+        if jet and not jet.at and isinstance(solved, MeshField):
+            points = located.in_mesh(solved.mesh, jet.outer)
+            if is_resolved:
+                return solved.history(points, jet.derivative, window.times)
+            rate = jet.derivative.count(TIME)
+            mean = self._remembered((solved, rate), partial(solved.mean, window.times, window.weights, rate))
+            return np.asarray(mean.on(points, jet.derivative))
+        read = partial(self.answer.values, replace(jet, outer=False).symbol if jet else item, coordinates, companion)
+        values = read() if item.is_Symbol else self._remembered((item, companion), read)  # an integral has no place
+        if is_resolved or np.ndim(values) < 2:
+            return values
+        return window.mean(np.broadcast_to(values, (len(window.times), values.shape[1])))
 
     def within_error(
         self, items: Sequence[Expr], values: Sequence[Floats], cells: Indices, least: float
@@ -171,36 +217,52 @@ class MeshSnapshot:
         widened = list(within_tol)
         for position, (item, bounds) in enumerate(zip(items, within_tol)):
             if isinstance(bounds, Interval) and item.is_Symbol:
-                error = _JUMPS * self._largest_jumps(item)[cells]
+                is_resolved = np.ndim(bounds.lower) == 2
+                jumps = self._remembered((item, "jumps", is_resolved), partial(self._largest_jumps, item, is_resolved))
+                error = _JUMPS * jumps[..., cells]
                 widened[position] = Interval(bounds.lower - error, bounds.upper + error)
         return within_tol, widened
 
-    def _largest_jumps(self, item: Expr) -> Floats:
-        """For each cell, the largest jump of a jet variable to a neighbour of the same material."""
+    def _largest_jumps(self, item: Expr, is_resolved: bool) -> Floats:
+        """For each cell, the largest jump of a jet variable to a neighbour of the same material.
+
+        That of an input which `is_resolved` is its mean size at a few times, and otherwise the jump of its mean.
+        """
         jet = JetVariable.of(item)
         assert jet is not None
         if jet.at or jet.outer or not isinstance(self.answer.fields[jet.field], MeshField):
             return np.zeros(len(self.mesh))
-        if item not in self._jumps:
-            rule, facets = self._facet_middles
-            sizes = np.zeros(len(self.mesh) * FACETS_PER_CELL)
-            sizes[facets] = self.inputs([item], rule)[0]
-            sizes[facets] = np.abs(sizes[facets] - sizes[self.mesh.opposite[facets]])
-            self._jumps[item] = np.nan_to_num(sizes).reshape(-1, FACETS_PER_CELL).max(axis=1)
-        return self._jumps[item]
+        snapshot = self.thinned if is_resolved else self
+        rule, facets = self._remembered("middles", partial(_facet_middles, self.mesh))
+        (values,) = snapshot.inputs([item], rule, [item] if is_resolved else [])
+        sizes = np.zeros((*values.shape[:-1], len(self.mesh) * FACETS_PER_CELL))
+        sizes[..., facets] = values
+        sizes[..., facets] = np.abs(values - sizes[..., self.mesh.opposite[facets]])
+        return np.asarray(np.nan_to_num(snapshot.window.mean(sizes)).reshape(-1, FACETS_PER_CELL).max(axis=1))
 
     @cached_property
-    def _facet_middles(self) -> tuple[CellRule, Indices]:
-        """A point on each side of each facet within a material, and the numbers of those facets."""
-        mesh = self.mesh
-        facets = mesh.facets[mesh.opposite[mesh.facets] >= 0]
-        sides = mesh.subdomains[np.array([facets, mesh.opposite[facets]]) // FACETS_PER_CELL]
-        facets = facets[sides[0] == sides[1]]
-        reference = np.empty((len(facets), mesh.dimension))
-        for block, slots, _ in mesh.by_block(facets // FACETS_PER_CELL):
-            middles = np.array([block.shape.corners[corners].mean(axis=0) for corners in block.shape.facet_corners])
-            reference[slots] = middles[facets[slots] % FACETS_PER_CELL]
-        return CellRule(mesh.points_in(facets // FACETS_PER_CELL, reference), np.ones(len(facets))), facets
+    def thinned(self) -> "MeshSnapshot":
+        """The same with few times, for allowances, which need no accuracy."""
+        return replace(self, window=self.window.thinned(_FEW_TIMES))
+
+    def at(self, time: float) -> "MeshSnapshot":
+        """The answer at one instant."""
+        return replace(self, window=TimeWindow.at(time))
+
+
+def _facet_middles(mesh: CurvedMesh) -> tuple[CellRule, Indices]:
+    """A point on each side of each facet within a material, and the numbers of those facets."""
+    facets = mesh.facets[mesh.opposite[mesh.facets] >= 0]
+    sides = mesh.subdomains[np.array([facets, mesh.opposite[facets]]) // FACETS_PER_CELL]
+    facets = facets[sides[0] == sides[1]]
+    groups = []
+    listed = [np.empty(0, np.intp)]
+    for block, slots, local in mesh.by_block(facets // FACETS_PER_CELL):
+        for side, corners in enumerate(block.shape.facet_corners):
+            if (is_side := facets[slots] % FACETS_PER_CELL == side).any():
+                groups.append(CellPoints(block, local[is_side], block.shape.corners[corners].mean(axis=0)[None, None]))
+                listed.append(facets[slots[is_side]])
+    return CellRule(mesh.joined(groups), np.ones(len(facets))), np.concatenate(listed)
 
 
 class _Located:

@@ -5,11 +5,11 @@ explains. That error shrinks as the mesh is refined, while a term or a condition
 
 A relation is an equation or a condition, and its `where` is 1 at the places where it holds. Its defect is the integral
 of its residual, and an excess is the part of that which nothing explains. A patch is the elements in one box of a
-coarse grid. A snapshot is the computed answer at one instant, and the companion is a second approximation. The data are
-the terms that hold no unknown field, and a level is a function whose sign defines a region.
+coarse grid. A snapshot is the computed answer over a window of time, and the companion is a second approximation. The
+data are the terms that hold no unknown field, and a level is a function whose sign defines a region.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 
@@ -22,9 +22,9 @@ from pdsl.compiler.audit.defect import Defect, near, out_of_balance, too_narrow_
 from pdsl.compiler.audit.mesh_balances import ConditionBalances, ElementSums, EquationBalances, MeshBalances
 from pdsl.compiler.audit.mesh_features import hides_a_peak, peak_check, unseen_defects
 from pdsl.compiler.audit.mesh_samples import MeshSnapshot
+from pdsl.compiler.audit.mesh_windows import TimeWindow, time_windows
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of
-from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.on_meshes.materials import materials_of
 from pdsl.compiler.on_meshes.surfaces import by_side_of_levels, facets_of, in_plane, on_faces
@@ -32,7 +32,7 @@ from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.geometry.simplices import inverted_cells
-from pdsl.language.statement import NEARNESS, TIME, Relation
+from pdsl.language.statement import TIME, Relation
 from pdsl.language.symbols import jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.mesh.boxes import BoxTree
 from pdsl.numerics.mesh.cusps import near_cusps
@@ -41,8 +41,8 @@ from pdsl.numerics.mesh.quadrature import Elements
 
 _PATCHES = (1, 3, 8)  # along each axis, in turn: the whole shows a small defect that is spread, and parts a local one
 _SKEW = 0.13  # of a patch, so that the patches of a symmetric term do not each integrate to zero
-_VALUES = 600_000  # of the finest field, in all the instants that are audited
-_INSTANTS = (3, 12)  # the fewest and the most
+_VALUES = 600_000  # of the finest field, in all the windows' means
+_WINDOWS = (3, 12)  # the fewest and the most
 _SURFACE_POINTS = 200  # of each true surface, which must all be near the mesh's
 _GRADED = 0.5  # of those points, which are shared equally among its parts, however small
 _CUSP_REACH = 0.03  # of the mesh's size: the first mesh's cells at a cusp, which later ones subdivide, reach so far
@@ -73,7 +73,7 @@ class MeshAudit:
         self._statement = answer.statement
         self._finest = finest
         self._mesh = finest.mesh
-        self._snapshots: dict[float | None, MeshSnapshot] = {}
+        self._snapshots: dict[float | None, list[MeshSnapshot]] = {}
 
     def defects(self, relations: Sequence[Relation]) -> list[Defect]:
         """The defects of these relations, which must all be `is_on_mesh`."""
@@ -86,15 +86,15 @@ class MeshAudit:
             groups.setdefault(None if is_equation else place, []).append(relation)
         found: list[Defect] = []
         for key, group in groups.items():
-            instants = self._instants(group[0])
-            first = instants[0][0]
+            snapshots = self._snapshots_of(group[0])
+            first = snapshots[0]
             if key is None:
-                found += self._judged(EquationBalances(first, group), instants)
+                found += self._judged(EquationBalances(first, group), snapshots)
             elif missing := self._missing_surface(group[0]):
                 found.append(missing)
             else:
                 for elements, where in self._places(group[0]):
-                    found += self._judged(ConditionBalances(first, group, elements, where), instants)
+                    found += self._judged(ConditionBalances(first, group, elements, where), snapshots)
         return found
 
     def _folded_cells(self, relation: Relation) -> Defect | None:
@@ -107,36 +107,23 @@ class MeshAudit:
         folded = folded[~near_cusps(self._mesh, folded, margin=_CUSP_REACH * size)]
         if not len(folded):
             return None
-        cells = self._cells(folded, {})
+        cells = self._cells(folded, None)
         return Defect(relation, np.inf, cells, f"is solved on elements that fold over{near(cells)}")
 
-    def _instants(self, relation: Relation) -> list[tuple[MeshSnapshot, float]]:
-        """The answer at some times, each with the share of the whole interval that it stands for."""
-        if TIME not in self._statement.domain or TIME in relation.fixed:
-            return [(self._snapshot(relation.fixed.get(TIME)), 1.0)]
-        first, last = self._statement.domain[TIME]
-        steps = np.union1d(self._finest.breaks(TIME), [first, last])
-        count = int(np.clip(_VALUES // self._finest.values.shape[1], *_INSTANTS))
-        # A collocation method meets its equations at the end of a step, so that only the error in space is left there.
-        ends = steps[np.searchsorted(steps, np.linspace(first, last, count + 1)[1:]).clip(1, len(steps) - 1)]
-        pieces = feature_edges(self._statement)[TIME]
-        middles = ((pieces[:-1] + pieces[1:]) / 2)[:: 1 + len(pieces) // count] if len(pieces) > 2 else np.empty(0)
-        # Each piece of the data is seen too: at the end of a step within it, or at its middle if none ends there.
-        after = steps[np.searchsorted(steps, middles)]
-        is_within = np.searchsorted(pieces, after) == np.searchsorted(pieces, middles)
-        times = np.union1d(ends, np.where(is_within, after, middles))
-        piece = np.searchsorted(pieces, times).clip(1, len(pieces) - 1) - 1
-        shares = np.diff(pieces)[piece] / np.bincount(piece)[piece] / (last - first)
-        # Each instant is moved just before its time, so that it belongs to the step that ends there.
-        before = times - NEARNESS * np.diff(steps)[np.searchsorted(steps, times).clip(1) - 1]
-        before = np.minimum(before, np.nextafter(times, first))
-        return [(self._snapshot(time), share) for time, share in zip(before.tolist(), shares.tolist())]
+    def _snapshots_of(self, relation: Relation) -> list[MeshSnapshot]:
+        """The answer over windows that cover all the time at which the relation holds.
 
-    def _snapshot(self, time: float | None) -> MeshSnapshot:
-        """The answer at one time, which relations share for the sake of its cached jumps."""
+        Relations share them for the sake of their cached means and jumps.
+        """
+        statement = self._statement
+        time = relation.fixed.get(TIME)
         if time not in self._snapshots:
-            fixed = {} if time is None else {TIME: time}
-            self._snapshots[time] = MeshSnapshot(self._answer, self._mesh, self._finest.order, fixed)
+            if time is not None or TIME not in statement.domain:
+                windows = [TimeWindow.at(np.nan if time is None else time)]
+            else:
+                count = int(np.clip(_VALUES // self._finest.values.shape[1], *_WINDOWS))
+                windows = time_windows(statement, self._finest.breaks(TIME), count)
+            self._snapshots[time] = [MeshSnapshot(self._answer, self._mesh, self._finest.order, own) for own in windows]
         return self._snapshots[time]
 
     def _places(self, relation: Relation) -> Iterator[tuple[Elements, Expr]]:
@@ -185,31 +172,29 @@ class MeshAudit:
         margins = _REACH * mesh.sizes[cells, None]
         return BoxTree(mesh.cell_bounds[0][cells] - margins, mesh.cell_bounds[1][cells] + margins)
 
-    def _judged(self, balances: MeshBalances, instants: Sequence[tuple[MeshSnapshot, float]]) -> list[Defect]:
-        """The relations whose unexplained defects, summed over patches and instants, pass the limit that tol sets."""
+    def _judged(self, balances: MeshBalances, snapshots: Sequence[MeshSnapshot]) -> list[Defect]:
+        """The relations whose unexplained defects, summed over patches and windows, pass the limit that tol sets."""
         patches = _Patches(balances.elements)
-        sums = [self._sums(snapshot, balances) for snapshot, _ in instants]
-        if found := balances.out_of_range() or list(self._hidden_peaks(balances, instants)):
+        sums = [self._sums(snapshot, balances) for snapshot in snapshots]
+        if found := balances.out_of_range() or list(self._hidden_peaks(balances, snapshots)):
             return found
-        shares = np.array([share for _, share in instants])
+        shares = np.array([snapshot.window.share for snapshot in snapshots])
         limit = shares @ np.array([own.limit for own in sums])
-        excesses = np.array([patches.excess(own) for own in sums])  # (instants, partitions, relations, elements)
+        excesses = np.array([patches.excess(own) for own in sums])  # (windows, partitions, relations, elements)
 
         def sizes() -> Floats:
-            """Each relation's excess over its limit, averaged over the instants, as (partitions, relations)."""
+            """Each relation's excess over its limit, averaged over the windows, as (partitions, relations)."""
             return np.nan_to_num(np.einsum("i,ipre->pr", shares, excesses) / limit)
 
-        # The companion is dear to evaluate, so it is asked only about the worst instants, and only while that matters.
-        for instant in np.argsort(-shares * np.nan_to_num(excesses.sum(axis=3) / limit).max(axis=(1, 2))).tolist():
+        # The companion is dear to evaluate, so it is asked only about the worst windows, and only while that matters.
+        for number in np.argsort(-shares * np.nan_to_num(excesses.sum(axis=3) / limit).max(axis=(1, 2))).tolist():
             if not (is_over := sizes() > 1).any():
                 return []
-            if (chosen := (excesses[instant][is_over] > 0).any(axis=0)).any():
-                excesses[instant] = patches.excess(
-                    balances.with_uncertainties(instants[instant][0], sums[instant], chosen)
-                )
+            if (chosen := (excesses[number][is_over] > 0).any(axis=0)).any():
+                excesses[number] = patches.excess(balances.with_uncertainties(snapshots[number], sums[number], chosen))
         worst = sizes().argmax(axis=0)
         return [
-            self._out_of_balance(balances, row, size, shares[:, None] * excesses[:, worst[row], row], instants)
+            self._out_of_balance(balances, row, size, shares[:, None] * excesses[:, worst[row], row], snapshots)
             for row, size in enumerate(sizes().max(axis=0).tolist())
             if size > 1
         ]
@@ -220,13 +205,13 @@ class MeshAudit:
         unseen = np.array([unseen_defects(snapshot, balances, row) for row in range(len(balances.relations))])
         return replace(sums, defect=sums.defect + unseen)
 
-    def _hidden_peaks(self, balances: MeshBalances, instants: Sequence[tuple[MeshSnapshot, float]]) -> Iterator[Defect]:
+    def _hidden_peaks(self, balances: MeshBalances, snapshots: Sequence[MeshSnapshot]) -> Iterator[Defect]:
         """A defect for each relation with a term that peaks between the points of quadrature."""
         for row, relation in enumerate(balances.relations):
-            check = peak_check(instants[0][0], balances, row)
-            for snapshot, _ in instants if check else ():
+            check = peak_check(snapshots[0], balances, row)
+            for snapshot in snapshots if check else ():
                 if (hidden := hides_a_peak(snapshot, balances, check)).any():
-                    yield too_narrow_a_peak(relation, self._cells(balances.elements.cells[hidden], snapshot.fixed))
+                    yield too_narrow_a_peak(relation, self._cells(balances.elements.cells[hidden], snapshot.window))
                     break
 
     def _out_of_balance(
@@ -235,21 +220,25 @@ class MeshAudit:
         row: int,
         size: float,
         excess: Floats,
-        instants: Sequence[tuple[MeshSnapshot, float]],
+        snapshots: Sequence[MeshSnapshot],
     ) -> Defect:
         """The defect of the relation in that `row`, which is `size` times over its limit.
 
-        `excess` is (instants, elements). The places are the elements with any, at the worst instant.
+        `excess` is (windows, elements). The places are the elements with any, in the worst window.
         """
-        instant = int(excess.sum(axis=1).argmax())
-        order = np.argsort(-excess[instant], kind="stable")[: np.count_nonzero(excess[instant])]
-        cells = self._cells(balances.elements.cells[order], instants[instant][0].fixed)
+        number = int(excess.sum(axis=1).argmax())
+        order = np.argsort(-excess[number], kind="stable")[: np.count_nonzero(excess[number])]
+        cells = self._cells(balances.elements.cells[order], snapshots[number].window)
         return out_of_balance(balances.relations[row], self._answer.tol * size, cells)
 
-    def _cells(self, cells: Indices, fixed: Mapping[str, float]) -> dict[str, Floats]:
+    def _cells(self, cells: Indices, window: TimeWindow | None) -> dict[str, Floats]:
         """The bounding boxes of some cells, as `Defect.cells` has them."""
         ends = np.stack([bounds[cells] for bounds in self._mesh.cell_bounds], axis=-1)
-        times = {name: np.full((len(cells), 2), value) for name, value in fixed.items()}
+        times = (
+            {TIME: np.tile([window.start, window.end], (len(cells), 1))}
+            if window and TIME in self._statement.domain
+            else {}
+        )
         return {name: ends[:, axis] for axis, name in enumerate(self._statement.space)} | times
 
 

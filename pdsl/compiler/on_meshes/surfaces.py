@@ -68,9 +68,8 @@ def on_faces(materials: Materials, facets: Elements, coordinates: tuple[str, ...
 
 def in_plane(statement: Statement, facets: Elements, coordinate: str, place: float) -> Mask:
     """Which facets lie where a coordinate has this value."""
-    rule = facets.rule(2)  # any few points that span each facet
-    distances = np.abs(rule.points.positions[:, statement.space.index(coordinate)] - place)
-    return np.bincount(facets.owners(rule), distances > NEARNESS * statement.length(coordinate), len(facets)) == 0
+    ends = np.array([bounds[facets.numbers, statement.space.index(coordinate)] for bounds in facets.mesh.facet_bounds])
+    return np.asarray((np.abs(ends - place) <= NEARNESS * statement.length(coordinate)).all(axis=0))
 
 
 def centres_of(facets: Elements) -> FacetRule:
@@ -89,13 +88,10 @@ def _steps_to_region(materials: Materials, facets: Elements, region: str) -> Flo
     centres = centres_of(facets)
     sizes = facets.mesh.sizes[centres.points.cells]
     level = materials.statement.regions[region]
-    least = np.full(len(facets), np.inf)
-    for step in _STEPS[::-1]:
-        shift = step * sizes[:, None] * centres.normals
-        behind = in_space(materials.statement, level, centres.points.positions - shift)
-        ahead = in_space(materials.statement, level, centres.points.positions + shift)
-        least[(behind > 0) & (ahead <= 0)] = step
-    return least
+    shifts = np.multiply.outer([-_STEPS, _STEPS], sizes[:, None] * centres.normals)
+    places = (centres.points.positions + shifts).reshape(-1, facets.mesh.dimension)
+    behind, ahead = in_space(materials.statement, level, places).reshape(shifts.shape[:-1])
+    return np.asarray(np.where((behind > 0) & (ahead <= 0), _STEPS[:, None], np.inf).min(axis=0))
 
 
 def _one_sided(facets: Elements) -> Elements:

@@ -18,6 +18,7 @@ from pdsl.numerics.polynomials import Floats
 
 FACETS_PER_CELL = 6  # a hexahedron's. Facet k of cell c, as seen from that cell, has the number 6c + k.
 _NEXT_TERM = 0.1  # of a curved cell's highest term: on a cell that resolves its surface, terms fall at least so fast
+_ON_A_FACET = 1e-12  # a node's barycentric coordinate, which is zero there but for rounding
 _MOST_REMEMBERED = 64  # searches for few points: enough to evaluate one result and its error
 _FEW_POINTS = 1000  # a search for more is remembered alone
 _POINTS_AT_ONCE = 10_000  # each has a basis of its own, and these should fit in the processor's cache
@@ -151,6 +152,17 @@ class CurvedMesh:
     def boundary(self) -> Indices:
         """The facets that have a cell on one side only."""
         return self.facets[self.opposite[self.facets] < 0]
+
+    @cached_property
+    def facet_bounds(self) -> tuple[Floats, Floats]:
+        """By facet number, the least and the greatest coordinates of its nodes, or NaN if there is no such facet."""
+        bounds = np.full((2, len(self), FACETS_PER_CELL, self.dimension), np.nan)
+        for block, start in zip(self.blocks, self.starts):
+            for side, shares in enumerate(block.shape.barycentric(block.shape.nodes(block.order)).T):
+                nodes = block.nodes[:, shares < _ON_A_FACET]
+                bounds[:, start : start + len(block), side] = nodes.min(axis=1), nodes.max(axis=1)
+        lower, upper = bounds.reshape(2, -1, self.dimension)
+        return lower, upper
 
     def interface(self, inside: Mask) -> Indices:
         """The facets between the marked cells and the others, as seen from the marked ones."""

@@ -5,7 +5,7 @@ A rule is a set of points in the mesh with their weights. A block holds the cell
 shape's `facet_gradients` are the inward normals of its sides in reference coordinates, not of unit length.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -102,6 +102,7 @@ class Elements:
     mesh: CurvedMesh
     numbers: Indices
     are_facets: bool = False
+    _last_rule: dict[int, CellRule] = field(default_factory=dict, init=False, repr=False)
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -120,8 +121,11 @@ class Elements:
         return self.numbers // FACETS_PER_CELL if self.are_facets else self.numbers
 
     def rule(self, degree: int) -> CellRule:
-        """A Gauss rule of this degree over all the elements."""
-        return (facet_rule if self.are_facets else cell_rule)(self.mesh, degree, self.numbers)
+        """A Gauss rule of this degree over all the elements. The last one is kept, with its points' Jacobians."""
+        if degree not in self._last_rule:
+            self._last_rule.clear()
+            self._last_rule[degree] = (facet_rule if self.are_facets else cell_rule)(self.mesh, degree, self.numbers)
+        return self._last_rule[degree]
 
     def owners(self, rule: CellRule) -> Indices:
         """For each of a rule's points, the position of its element among these."""

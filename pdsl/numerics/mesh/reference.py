@@ -12,7 +12,7 @@ which it is taken, so () is the value.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from itertools import accumulate, product
 from typing import Any
 
@@ -24,6 +24,7 @@ from pdsl.numerics.polynomials import Floats
 
 Indices = NDArray[np.intp]
 
+_LARGEST_KEPT = 40_000  # entries of a basis that is cached: all together then stay within some tens of megabytes
 _COMPLEX_STEP = 1e-30  # differentiates a polynomial to rounding, since nothing is subtracted
 
 
@@ -34,7 +35,7 @@ class ReferenceCell:
     name: str
     factors: tuple[int, ...]
 
-    @property
+    @cached_property
     def dimension(self) -> int:
         return sum(self.factors)
 
@@ -73,8 +74,13 @@ class ReferenceCell:
 
     def basis(self, order: int, points: Floats, derivatives: Sequence[tuple[int, ...]] = ((),)) -> list[Floats]:
         """The Lagrange basis of this order at the points: for each derivative, an array of (..., nodes)."""
-        modes = _modes(self, order, points.reshape(-1, self.dimension))
-        shape = (*points.shape[:-1], len(modes))
+        flat = points.reshape(-1, self.dimension)
+        shape = (*points.shape[:-1], len(self.nodes(order)))
+        is_shared = points.ndim == 2 or len(points) == 1  # by many cells, as a rule's are, and so asked for again
+        if is_shared and len(flat) * shape[-1] <= _LARGEST_KEPT:
+            key = np.asarray(flat, float).tobytes()
+            return [_kept_basis(self, order, key, derivative).reshape(shape) for derivative in derivatives]
+        modes = _modes(self, order, flat)
         return [(modes.T @ _to_modes(self, order, derivative)).reshape(shape) for derivative in derivatives]
 
     def evaluate(
@@ -204,6 +210,20 @@ def _modes(cell: ReferenceCell, order: int, points: NDArray[Any]) -> NDArray[Any
     for other in others:
         modes = (modes[:, None] * other).reshape(len(modes) * len(other), len(points))
     return modes
+
+
+@lru_cache(maxsize=256)
+def _kept_modes(cell: ReferenceCell, order: int, points: bytes) -> Floats:
+    """`_modes` at the points with these bytes, as (points, modes)."""
+    return _modes(cell, order, np.frombuffer(points).reshape(-1, cell.dimension)).T
+
+
+@lru_cache(maxsize=512)
+def _kept_basis(cell: ReferenceCell, order: int, points: bytes, derivative: tuple[int, ...]) -> Floats:
+    """A derivative of the Lagrange basis at the points with these bytes, as a read-only (points, nodes)."""
+    basis = _kept_modes(cell, order, points) @ _to_modes(cell, order, derivative)
+    basis.flags.writeable = False
+    return basis
 
 
 @cache
