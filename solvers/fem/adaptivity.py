@@ -83,13 +83,14 @@ def beside_a_pole(mesh: RefinedMesh) -> Mask:
     return np.asarray((sizes < NEAR / 4) & (mesh.dimension == 2) & (sizes.min() < _POLE_SIZE))
 
 
-def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
+def refined_recipe(mesh: RefinedMesh, indicators: Floats, has_fronts: bool) -> MeshRecipe | None:
     """Returns the recipe that meets these indicators by wall layers, more layers, a higher degree or bisection.
 
     It is None if the indicators sum to less than one, or if no cell that matters can be cut.
 
     Dörfler's marking leaves out the cells with the least errors, up to `_LEFT_UNMARKED` in all. The place of the worst
-    cell then decides: in the last layer it asks for more layers, and in an outer one for a higher degree.
+    cell then decides: in the last layer it asks for more layers, and in an outer one for a higher degree. If the
+    equations have fronts, cells along a wall may be marked for one of those, and get no wall layers.
     """
     indicators = np.where(mesh.widths[:, 0] > NARROWEST, np.nan_to_num(indicators), 0.0)
     if not indicators.sum() > 1:
@@ -99,7 +100,7 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats) -> MeshRecipe | None:
     marked[ascending] = np.cumsum(indicators[ascending]) > _LEFT_UNMARKED
     marked &= indicators > _LEAST_MARKED * indicators.max()
     recipe = mesh.recipe
-    if indicators.sum() > _FAR_FROM_RESOLVED and (walls := _lined_pieces(mesh, marked)):
+    if indicators.sum() > _FAR_FROM_RESOLVED and not has_fronts and (walls := _lined_pieces(mesh, marked)):
         return replace(recipe, walls=(*recipe.walls, *walls))
     depth = mesh.depths(np.array([indicators.argmax()]))[0]
     if depth > _innermost_depth(recipe):

@@ -30,6 +30,7 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, partial, symbol
 from pdsl.solvers.fem.integrals import FormContext, Integral
+from pdsl.solvers.fem.point_loads import PointLoads
 from pdsl.solvers.fem.space import ProductSpace
 
 _SMALL = 100_000  # unknowns, up to which a form keeps its matrix even if only other parameters would need it again
@@ -184,7 +185,20 @@ class Assembler:
 
     def _rows(self, by: Expr | None = None) -> Floats:
         """Returns the residual, or its derivative by the global number `by`. The rows of uniform fields are zero."""
-        return np.where(self._space.is_constraint, self._constraints.vector(by), self._equations.vector(by))
+        equations = self._equations.vector(by)
+        if self._form.point_loads:
+            equations += self._point_loads.vector(self._numbers, self._parameters, by)
+        return np.where(self._space.is_constraint, self._constraints.vector(by), equations)
+
+    @cached_property
+    def _point_loads(self) -> PointLoads:
+        return PointLoads(self._space, self.globals)
+
+    @property
+    def _parameters(self) -> dict[str, Any]:
+        """The parameters and the unknown functions that the context was last given."""
+        names = (*self._plan.statement.parameters, *self._plan.statement.functions)
+        return {name: self._numbers[name] for name in names if name in self._numbers}
 
     def _equation_entries(self, integrals: IntegralSum, rate: int) -> Floats:
         """Returns the entries of the integrals' derivative by this rate, with the rows of the constraints left
@@ -232,6 +246,14 @@ class Assembler:
         self._context.values.set(functionals)
         self._numbers = numbers | functionals
 
+    def functional_values(self, point: Point) -> dict[Expr, Floats]:
+        """Returns each functional's value for each member of a batch."""
+        values = []
+        for number in range(len(point.states[0])):
+            self._move_to(point.member(number))
+            values.append([self._numbers[atom.name] for atom in self._plan.functionals])
+        return dict(zip(self._plan.functionals, np.array(values, float).T))
+
     @cached_property
     def _point_rows(self) -> dict[Expr, tuple[int, Floats]]:
         """For each value at a point, the rate of the state that it reads, and its weights."""
@@ -278,10 +300,6 @@ class Assembler:
         """The rows of the uniform fields, and below them their derivatives by each global number."""
         if not self._plan.uniform_rows:
             return np.empty((1 + len(self.globals), 0))
-        statement = self._plan.statement
         inputs = [self._numbers[name] for name in (TIME, *(atom.name for atom in self.globals))]
-        parameters = {
-            name: self._numbers[name] for name in (*statement.parameters, *statement.functions) if name in self._numbers
-        }
-        values = self._uniform_kernel(*inputs, parameters=parameters)
+        values = self._uniform_kernel(*inputs, parameters=self._parameters)
         return np.array([np.ravel(value)[0] for value in values], float).reshape(1 + len(self.globals), -1)

@@ -22,6 +22,7 @@ from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
+from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.discontinuities.breaks import Switch
@@ -31,11 +32,12 @@ from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.plan import Role
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable
+from pdsl.language.symbols import JetVariable, is_kink, nonlocal_terms
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
+from pdsl.solvers.discretisation.sampling import SiteSampler
 from pdsl.solvers.fem.adaptivity import (
     beside_a_pole,
     cell_errors,
@@ -47,10 +49,12 @@ from pdsl.solvers.fem.adaptivity import (
     too_coarse,
 )
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
+from pdsl.solvers.fem.global_sampler import FunctionalSampler
 from pdsl.solvers.fem.hidden_peaks import HiddenPeaks
 from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
+from pdsl.solvers.fem.ramps import front_levels, with_ramps
 from pdsl.solvers.fem.singular_data import has_ungraded_branch_points
 from pdsl.solvers.fem.space import ProductSpace
 from pdsl.solvers.fem.states import GalerkinStates
@@ -97,8 +101,8 @@ class Galerkin(GalerkinStates):
 
     def at_values(self, statement: Statement) -> Self | None:
         """Returns the equations on the same mesh for other parameters, or None if those need a new weak form."""
-        form = self.form.at_values(statement)
-        return type(self)(self.space.with_form(form)) if form else None
+        form = (self.form.unramped or self.form).at_values(statement)
+        return self._with_form(form) if form else None
 
     def residual(self, point: Point) -> Floats:
         """Returns the residual of Galerkin's equations for each member of the batch, as (batch, unknowns)."""
@@ -200,6 +204,23 @@ class Galerkin(GalerkinStates):
             flags[unknowns[np.argmin(np.where((flags | self.is_constraint)[unknowns], np.inf, distances))]] = True
         return flags
 
+    def sampler(self, expressions: Sequence[Expr], pointwise: bool = True) -> SiteSampler:
+        """Evaluates expressions at the sites, or just once. Only the latter may hold integrals."""
+        if not pointwise and any(map(nonlocal_terms, expressions)):
+            return FunctionalSampler(self, expressions)
+        return super().sampler(expressions, pointwise)
+
+    def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
+        """Returns the equations with ramps for the jumps that the solution sets off, as narrow as the target asks."""
+        return self._with_form(with_ramps(self.form, level.target, earlier))
+
+    def with_mesh_of(self, other: Self) -> Self:
+        """Returns the other's equations without their ramps."""
+        return other._with_form(other.form.unramped or other.form)
+
+    def _with_form(self, form: WeakForm) -> Self:
+        return self if form is self.form else type(self)(self.space.with_form(form))
+
     # Refinement
 
     def indicators(self, states: Floats, allowed: Floats) -> Indicators:
@@ -222,13 +243,13 @@ class Galerkin(GalerkinStates):
 
     @cached_property
     def _hidden_peaks(self) -> HiddenPeaks:
-        return HiddenPeaks(self.space, _CELLS)
+        return HiddenPeaks(self.space, self.assembler, _CELLS)
 
     def refined(self, indicators: Indicators) -> Self | None:
         """Returns the equations on a mesh refined where the cells' errors are too large, or None if none need or can
         be.
         """
-        recipe = refined_recipe(self.mesh, indicators[_CELLS]) if indicators else None
+        recipe = refined_recipe(self.mesh, indicators[_CELLS], bool(self.form.unramped)) if indicators else None
         return self.on(self.form, recipe) if recipe else None
 
     def finer(self, smooth: bool = True) -> Self:
@@ -277,7 +298,12 @@ class Galerkin(GalerkinStates):
 
     def unfitted_switches(self) -> list[Switch]:
         """Returns the jumps and kinks of the equations that pass through cells, where convergence is slow."""
-        return self.form.unfitted_switches
+        smoothed = front_levels(self.form)
+        return [
+            switch
+            for switch in self.form.unfitted_switches
+            if switch.term.args[0] not in smoothed or is_kink(switch.term)
+        ]
 
     @property
     def has_singular_data(self) -> bool:

@@ -15,7 +15,8 @@ from scipy.sparse.csgraph import connected_components
 from pdsl.compiler.meshing import labelled_mesh
 from pdsl.compiler.point import Point
 from pdsl.compiler.scales import field_scales
-from pdsl.compiler.weak.form import WeakForm, weak_form
+from pdsl.compiler.weak.form import WeakForm
+from pdsl.compiler.weak.lowering import weak_form
 from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError

@@ -44,14 +44,13 @@ class FormContext:
         self.states = [ngsolve.GridFunction(space.product) for _ in range(plan.march.depth + 1 if plan.march else 1)]
         self.trials, self.tests = space.product.TnT()
 
-    @cached_property
-    def rules(self) -> dict[Any, Any]:
-        """The quadrature rule for each type of element.
+    def rules(self, density: int) -> dict[Any, Any]:
+        """The quadrature rule for each type of element, with so many times the usual points along each axis.
 
         Residuals and Jacobians share it, so that the one is the other's exact derivative.
         """
         mesh = self.space.mesh
-        degree = 2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0)
+        degree = density * (2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0))
         # The first 1, 3 or 7 types are those of up to one, two or three dimensions.
         types = [getattr(ngsolve, name) for name in _ELEMENT_TYPES[: (1, 3, 7)[mesh.dimension - 1]]]
         return {kind: ngsolve.IntegrationRule(kind, degree) for kind in types}
@@ -71,6 +70,7 @@ class Integral:
         self._translate = Translator(self._statement, self._leaf, context.values)
         self._active = None if integrand.active is None else ngsolve.BitArray(self._mesh.source.ne)
         self._operators: dict[tuple[int, JetVariable], Function] = {}
+        self._totals: dict[Expr, Any] = {}  # NGSolve's form for each expression
 
     def linear(self, terms: Terms) -> list[Any]:
         """The integrals of these terms, each times its derivative of a test function."""
@@ -96,10 +96,11 @@ class Integral:
         """The integral of an expression, with no test function."""
         if expression == 0:
             return 0.0
-        counting = ngsolve.NumberSpace(self._mesh.source)
-        form = ngsolve.LinearForm(counting)
-        form += (self._measure * self._translate(expression)).Compile() * counting.TestFunction() * self._dx_alone
-        return float(form.Assemble().vec[0])
+        if expression not in self._totals:
+            counting = ngsolve.NumberSpace(self._mesh.source)
+            form = self._totals[expression] = ngsolve.LinearForm(counting)
+            form += (self._measure * self._translate(expression)).Compile() * counting.TestFunction() * self._dx_alone
+        return float(self._totals[expression].Assemble().vec[0])
 
     def update_active_cells(self) -> bool:
         """Restricts the integrals to the cells in which they are not zero for the present state. False if none."""
@@ -143,7 +144,7 @@ class Integral:
         if integrand.sign is not None:
             return ngsolve.ds(region, skeleton=self._is_on_cells, bonus_intorder=extra_degree)
         only = {} if self._active is None else {"definedonelements": self._active}
-        return ngsolve.dx(region, intrules=self._context.rules, **only)
+        return ngsolve.dx(region, intrules=self._context.rules(integrand.density), **only)
 
     @property
     def _is_on_cells(self) -> bool:

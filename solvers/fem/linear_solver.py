@@ -28,6 +28,7 @@ from pdsl.solvers.fem.two_level import two_level_solver
 # An iteration is quicker once a Cholesky factor has so many times the entries of the matrix, as in a compact volume.
 _MOST_FILL = 4
 _MOST_FILL_IN_A_MARCH = 15  # which solves many times with each matrix
+_SMALL = 1500  # unknowns, up to which factorising each shift takes fewer calls than iterating on one
 # By dimension: the iterations on a real inverse that cost as much as the complex inverses of one step.
 _ITERATIONS_PER_FACTORISATION = {2: 40, 3: 100}
 
@@ -52,7 +53,8 @@ class GalerkinSolver(LinearSolver):
         The shifts of a step may share one real factorisation, and `allowed` is each field's tolerance.
         """
         is_first_order_step = len(shifts) > 1 and self.jacobian.depth == 2
-        if is_first_order_step and self.jacobian.system.mesh.dimension > 1 and not self._needs_each_shift:
+        system = self.jacobian.system
+        if is_first_order_step and system.mesh.dimension > 1 and system.size > _SMALL and not self._needs_each_shift:
             return self._at_all_shifts(shifts, allowed)
         self._real = None  # to free its memory
         return self._at_each_shift(shifts)
@@ -158,7 +160,7 @@ class SparseInverse:
         system = solver.jacobian.system
         space = system.space
         self._is_linear = system.linear
-        self._prefers_factors = getattr(solver, "prefers_factors", False)
+        self._prefers_factors = solver.prefers_factors
         self.matrix = space.scipy_matrix(entries)
         self.iterates = False
         self.memory = 0.0  # that its factorisations would take, in bytes

@@ -148,6 +148,10 @@ class RefinedMesh:
         """NGSolve's region of these subdomains or pieces."""
         return (self.source.Boundaries if is_surface else self.source.Materials)("|".join(names))
 
+    def facets_on(self, pieces: Collection[str]) -> Indices:
+        """The facets of `cells` that lie on these pieces. One on an interface is there from both sides."""
+        return self.cells.facets_with(self.converter.vertices_on(pieces))
+
     @cached_property
     def centres(self) -> MeshPoints:
         blocks = self.cells.blocks

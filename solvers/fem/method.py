@@ -19,6 +19,7 @@ from pdsl.fields.base import Field
 from pdsl.fields.divergent import NEAR, divergent_cells
 from pdsl.fields.mesh import MeshField
 from pdsl.language.errors import ProblemError
+from pdsl.language.kinds import ProblemKind
 from pdsl.language.statement import Statement
 from pdsl.solvers.base import Candidates, Solver, Task
 from pdsl.solvers.classical import ClassicalSolver
@@ -42,6 +43,9 @@ class FiniteElements(ClassicalSolver):
 
     name: ClassVar[str] = "fem"
     description: ClassVar[str] = "finite-element"
+    kinds: ClassVar[frozenset[ProblemKind]] = frozenset(
+        {ProblemKind.EVENTS, ProblemKind.DELAY, ProblemKind.POINT_SOURCE}
+    )
     order: int | None = None
     size: float = 0.3
     memory_gb: float | None = None

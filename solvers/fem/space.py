@@ -85,7 +85,7 @@ class ProductSpace:
         return np.asarray(self.columns[name].start + basis.offsets[patch] + np.flatnonzero(list(reached)))
 
     def with_form(self, form: WeakForm) -> "ProductSpace":
-        """The same space for a form that differs only in the values of its parameters."""
+        """The same space for a form that differs only in the values of its parameters, or in its ramps."""
         other = copy.copy(self)
         other.form = form
         return other

@@ -9,6 +9,7 @@ and of facets.
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from functools import cached_property
 from typing import Any
 
 import ngsolve
@@ -114,12 +115,17 @@ class MeshConverter:
         """
         if regions is not None and not regions:
             return {}
+        regions = regions or {name: [name] for name in self._boundary_vertices}
+        return {name: mesh.facets_with(self.vertices_on(own)) for name, own in regions.items()}
+
+    def vertices_on(self, regions: Collection[str]) -> Indices:
+        """Returns the vertices of each facet in these boundary regions, in rows as long as a quadrilateral's."""
+        return np.array([row for region in regions for row in self._boundary_vertices[region]]).reshape(-1, 4)
+
+    @cached_property
+    def _boundary_vertices(self) -> dict[str, list[list[int]]]:
         by_name = defaultdict(list)
         for element in self.source.Elements(ngsolve.BND):
             vertices = [vertex.nr for vertex in element.vertices]
-            by_name[element.mat].append((vertices * 4)[:4])  # rows as long as a quadrilateral's
-        regions = regions or {name: [name] for name in by_name}
-        return {
-            name: mesh.facets_with(np.array([row for region in own for row in by_name[region]]).reshape(-1, 4))
-            for name, own in regions.items()
-        }
+            by_name[element.mat].append((vertices * 4)[:4])
+        return by_name

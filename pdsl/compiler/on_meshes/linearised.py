@@ -76,7 +76,9 @@ def balances_of(statement: Statement) -> Balances | None:
     sources = tuple(plan.forms[name].source.xreplace(known) for name in fields)
     constraints = tuple(plan.forms[name].source.xreplace(known) for name in pressures)
     parts = [*sources, *constraints, *(part for flux in fluxes for part in flux)]
-    if not fields or any(part.has(*plan.functionals) for part in parts):
+    if any(plan.point_sources.values()) or any(form.sheets for form in plan.forms.values()):
+        return None
+    if not fields or plan.statement is not statement or any(part.has(*plan.functionals) for part in parts):
         return None
     return Balances(statement, fields, fluxes, sources, pressures, constraints)
 

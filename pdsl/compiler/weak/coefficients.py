@@ -136,8 +136,10 @@ class Translator:
         if node.is_Pow:
             return self._power(node)
         parts = [self(part) for part in node.args]
-        if node.is_Add or node.is_Mul:
-            return reduce(operator.add if node.is_Add else operator.mul, parts)
+        if node.is_Add:
+            return reduce(operator.add, parts)
+        if node.is_Mul:
+            return self._product(node, parts)
         if isinstance(node, If):
             return ngsolve.IfPos(*parts)
         name = node.func.__name__
@@ -146,6 +148,17 @@ class Translator:
         if name not in _FUNCTIONS:
             raise Unsupported(f"it cannot evaluate {name}")
         return _FUNCTIONS[name](*parts)
+
+    def _product(self, node: Expr, parts: list[Function]) -> Function:
+        """Returns a product, which is zero wherever a switch makes a factor so, even if another is infinite there.
+
+        The slope of sqrt(max(u, 0)) is such a product.
+        """
+        product = reduce(operator.mul, parts)
+        for factor in node.args:
+            if isinstance(factor, If) and 0 in factor.args[1:]:
+                product = ngsolve.IfPos(self(factor.args[0]), *(product if own != 0 else 0 for own in factor.args[1:]))
+        return product
 
     def _power(self, node: Expr) -> Function:
         """Returns a power, with its real value also for a zero base, and for a negative one under a whole exponent."""

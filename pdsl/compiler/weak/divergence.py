@@ -7,8 +7,9 @@ A pressure is a field that enforces a constraint such as div(U) = 0. `weight` is
 such as r about an axis. `Unsupported` carries the reason why the method cannot take a problem.
 """
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import sympy
 from sympy import Expr, S
@@ -30,6 +31,14 @@ from pdsl.language.symbols import (
 )
 
 
+class SurfaceSource(NamedTuple):
+    """The term `factor` times the derivative along `coordinate` of a unit `step` across a curved surface."""
+
+    coordinate: str
+    step: Expr
+    factor: Expr
+
+
 @dataclass(frozen=True)
 class DivergenceForm:
     """`strong` equals `source` plus the sum over coordinates x of d(weight * flux[x])/dx / weight.
@@ -41,6 +50,14 @@ class DivergenceForm:
     source: Expr
     strong: Expr
     factor: Expr
+    sheets: tuple[SurfaceSource, ...] = ()  # further sources, which lie on surfaces
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> "DivergenceForm":
+        """The form with each of its expressions changed."""
+        sheets = tuple(SurfaceSource(own.coordinate, change(own.step), change(own.factor)) for own in self.sheets)
+        return DivergenceForm(
+            tuple(map(change, self.flux)), *map(change, (self.source, self.strong, self.factor)), sheets
+        )
 
 
 def in_space(jet: JetVariable) -> tuple[str, ...]:
@@ -74,15 +91,26 @@ def divergence_form(
     divisor = _jumping_factor(statement, equation, factors)
     flux = dict.fromkeys(statement.space, S.Zero)
     source = outside.xreplace(dict.fromkeys(dummies.values(), S.Zero)) / divisor
+    sheets = []
     for term, factor in factors.items():
         coordinate = term.args[1].name
+        if _is_curved_step(statement, term.args[0]):  # its factor may be infinite away from the surface
+            sheets.append(SurfaceSource(coordinate, term.args[0], factor / divisor))
+            continue
         operand = expanded(statement, equation, term.args[0])
         flux[coordinate] += factor / divisor * operand
         source -= operand * differentiate(weight * factor / divisor, coordinate, statement.fields) / weight
     if space_order(*flux.values()) > 1:
         raise Unsupported(f"{equation.origin.cite()} is of more than second order in space")
     strong = expand_derivatives(written, statement.fields) / divisor
-    return DivergenceForm(tuple(flux.values()), source, strong, 1 / divisor)
+    return DivergenceForm(tuple(flux.values()), source, strong, 1 / divisor, tuple(sheets))
+
+
+def _is_curved_step(statement: Statement, operand: Expr) -> bool:
+    """Whether it rises from 0 to 1 across a surface that depends on several coordinates, as under a delta."""
+    if not (isinstance(operand, If) and operand.args[1:] == (1, 0)) or jets_in(operand):
+        return False
+    return len(symbols_in(operand) & set(map(symbol, statement.space))) > 1
 
 
 def expanded(statement: Statement, relation: Relation, written: Expr) -> Expr:

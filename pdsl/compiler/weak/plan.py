@@ -18,12 +18,15 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field
+from pdsl.compiler.discontinuities.conservation_form import steppable
 from pdsl.compiler.march import March, find_march
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
+from pdsl.compiler.point_sources import PointSource
 from pdsl.compiler.weak.algebra import jets_in, symbols_in
 from pdsl.compiler.weak.divergence import DivergenceForm, divergence_form, expanded, in_space, jumps_along, space_order
 from pdsl.compiler.weak.functionals import Functional, FunctionalCollector
+from pdsl.compiler.weak.point_terms import PointTermCollector
 from pdsl.compiler.weak.rewriting import integration_weight, with_fluxes_substituted
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol
@@ -52,10 +55,22 @@ class WeakPlan(Plan):
     conditions: Mapping[int, Relation] = field(default_factory=dict)  # those on surfaces, by number in the statement
     functionals: Mapping[Expr, Functional] = field(default_factory=dict)
     weight: Expr = S.One  # of every integral of the weak form
+    point_sources: Mapping[str, Sequence[PointSource]] = field(default_factory=dict)  # in each field's equation
+    point_loads: Mapping[Expr, Mapping[str, float]] = field(default_factory=dict)  # the place of each one's symbol
 
     def having(self, *roles: Role) -> list[str]:
         """The fields that have one of these roles."""
         return [name for name, role in self.roles.items() if role in roles]
+
+    def localised(self, expression: Expr) -> Expr:
+        """The expression with the symbols of its functionals. Raises Unsupported if the plan lacks one."""
+        collector = FunctionalCollector(self.statement)
+        collector.symbols = {functional: atom for atom, functional in self.functionals.items()}
+        relation = replace(self.statement.equations[0], written=expression, residual=expression)
+        localised = collector.localised(relation).residual
+        if len(collector.symbols) > len(self.functionals):
+            raise Unsupported("it cannot follow an integral of the solution there")
+        return localised
 
 
 @lru_cache(maxsize=8)
@@ -64,15 +79,18 @@ def weak_plan(statement: Statement) -> WeakPlan:
 
     Raises Unsupported if the statement has no weak form of the kind that is built here.
     """
+    statement = steppable(statement)
     march = _march(statement)
     _check_coordinates(statement)
-    _check_jumps(statement)
     collector = FunctionalCollector(statement)
     initial = [condition for start in (march.initial if march else ()) for condition in start.conditions]
     originals = [r for r in statement.relations if not any(r is condition for condition in initial)]
-    relations = with_fluxes_substituted(statement, [collector.localised(relation) for relation in originals])
-    original = {id(relation): own for relation, own in zip(relations, originals)}
     count = len(statement.equations)
+    points = PointTermCollector(statement)
+    local = [points.without_impulses(collector.localised(own), number < count) for number, own in enumerate(originals)]
+    _check_jumps(statement, [*originals[:count], *local[count:], *initial])
+    relations = with_fluxes_substituted(statement, local)
+    original = {id(relation): own for relation, own in zip(relations, originals)}
     equations = [relation for relation in relations[:count] if _has_field_of_space(statement, relation)]
     uniform = [relation for relation in relations if not _has_field_of_space(statement, relation)]
     on_surfaces = [relation for relation in relations[count:] if _has_field_of_space(statement, relation)]
@@ -109,6 +127,8 @@ def weak_plan(statement: Statement) -> WeakPlan:
         conditions={numbers[id(original[id(condition)])]: condition for condition in on_surfaces},
         functionals=functionals,
         weight=weight,
+        point_sources={name: points.sources.get(points.key(own), []) for name, own in paired.items()},
+        point_loads=points.loads,
     )
 
 
@@ -140,9 +160,9 @@ def _check_coordinates(statement: Statement) -> None:
         raise Unsupported("no field depends on space")
 
 
-def _check_jumps(statement: Statement) -> None:
+def _check_jumps(statement: Statement, relations: Sequence[Relation]) -> None:
     """Raises Unsupported if a jump is differentiated, unless that is in a flux and a fixed mesh can follow the jump."""
-    for relation in statement.relations:
+    for relation in relations:
         is_equation = any(relation is equation for equation in statement.equations)
         cited = relation.origin.cite()
         for term in relation.written.atoms(Diff):
