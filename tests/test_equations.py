@@ -359,3 +359,38 @@ def test_round_inclusion():
     """Inside the rod the gradient is uniform, and 2/(1 + 40) of that far away (Maxwell)."""
     pytest.importorskip("ngsolve")
     assert solved("round_inclusion")["T_x"](x=0.001, y=0.002) == approx(1000 * 2 / 41, rel=1e-4)
+
+
+# Impulses, events and delays
+
+
+def test_bouncing_ball():
+    """Each flight is a parabola, and 0.8 times as long as the one before."""
+    fall = np.sqrt(2 / 9.81)
+    bounces = fall + 2 * fall * np.cumsum([0, *0.8 ** np.arange(1, 6)])
+    solution = solved("bouncing_ball")
+    assert list(solution.report.details["events"].values()) == [approx(bounces)]
+    assert solution["y"](t=(bounces[1:] + bounces[:-1]) / 2) == approx(0.64 ** np.arange(1, 6))
+
+
+def test_repeated_doses():
+    """A sum of Bateman's functions."""
+    times = np.linspace(0, 72, 200)
+    ages = (times[:, None] - np.arange(0, 72, 12)).clip(0)
+    blood = 100 / 30 * 1.1 / (1.1 - 0.15) * (np.exp(-0.15 * ages) - np.exp(-1.1 * ages)).sum(axis=1)
+    assert_close(solved("repeated_doses")["blood"](t=times), blood)
+
+
+def test_mackey_glass():
+    """By the method of steps with scipy: each stretch of 17 is an ODE that reads the one before."""
+    stretches = [lambda t: [1.2]]
+
+    def rate(t, u):
+        past = stretches[-1](t - 17)[0]
+        return 0.2 * past / (1 + past**10) - 0.1 * u
+
+    for start in range(0, 300, 17):
+        found = solve_ivp(rate, (start, start + 17), stretches[-1](start), "DOP853", dense_output=True, rtol=1e-10)
+        stretches.append(found.sol)
+    times = np.linspace(0, 300, 100)
+    assert_close(solved("mackey_glass")["u"](t=times), np.array([stretches[int(t // 17) + 1](t)[0] for t in times]))

@@ -39,7 +39,7 @@ class Radau:
 
     def __init__(self, stages: int) -> None:
         """Finds the Radau points, their differentiation matrix, and its eigenvectors in real form."""
-        roots = np.sort(legendre.legroots([0] * (stages - 1) + [-1, 1]))
+        roots = np.sort(legendre.legroots([0] * (stages - 1) + [-1, 1]).real)
         self.stages = stages
         # The step's start and its stages, on [-1, 1]. `fractions` are the stages on [0, 1].
         self.nodes: Nodes = (-1.0, *map(float, roots[:-1]), 1.0)

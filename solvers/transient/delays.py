@@ -18,7 +18,6 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.optimize import brentq
 from sympy import Expr
 
 from pdsl.compiler.auxiliary_fields import DelayedValue, delayed_values
@@ -28,7 +27,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, symbol
-from pdsl.numerics.polynomials import basis
+from pdsl.numerics.polynomials import Nodes, basis
 from pdsl.numerics.radau import Radau
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
@@ -218,21 +217,24 @@ class Delays:
     def share_before_a_break(self, system: Discretisation, nodes: Point, step: float) -> float:
         """The share of a step at which a lag reaches a break, or one."""
         share = 1.0
-        places = self._method.nodes
         for number, times in enumerate(self._on(system).lags(nodes)):
             for edge, direction in zip(self._between(number), (-1, 1)):
                 beyond = direction * (times - edge)
                 leaving = np.flatnonzero((beyond[1:] > self._slack(step)) & (np.diff(beyond) > 0))
                 if len(leaving):
-                    left, right = places[leaving[0] : leaving[0] + 2]
-                    distance = partial(_interpolated, places, beyond)
-                    place = brentq(distance, left, right) if distance(left) < 0 < distance(right) else left
-                    share = min(share, (place + 1) / 2 or 1.0)
+                    share = min(share, (_zero(self._method.nodes, beyond, leaving[0]) + 1) / 2 or 1.0)
         return float(share)
 
 
-def _interpolated(nodes: tuple[float, ...], values: Floats, place: float) -> float:
-    return float((basis(nodes, np.array([place])) @ values)[0])
+def _zero(nodes: Nodes, values: Floats, number: int) -> float:
+    """Where the polynomial through these values rises through zero, from the node of that number to the next."""
+    from scipy.optimize import brentq  # late, since only delays that vary need it
+
+    def polynomial(place: float) -> float:
+        return float((basis(nodes, np.array([place])) @ values)[0])
+
+    left, right = nodes[number : number + 2]
+    return float(brentq(polynomial, left, right)) if polynomial(left) < 0 < polynomial(right) else left
 
 
 def _constant_length(level: Level, lag: Expr) -> float:

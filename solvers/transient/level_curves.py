@@ -11,7 +11,6 @@ start and its stages.
 from functools import cached_property
 
 import numpy as np
-from scipy.optimize import brentq
 
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
@@ -100,6 +99,8 @@ class LevelCurve:
 
     def root(self, lower: float, upper: float) -> float:
         """The share at which the level turns positive, between two neighbouring samples."""
+        from scipy.optimize import brentq  # late, since a problem without events need not wait for it
+
         if upper - lower <= _NARROWEST:
             return min(upper + _PAST_A_JUMP, 1.0)
         if not self.at(lower) <= 0 < self.at(upper):  # a sample was zero but for rounding
