@@ -15,6 +15,7 @@ from pdsl.language.build import build_statement
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.cosines import Expansion, Span
+from pdsl.results.sampling import open_mesh
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import Solver
 from pdsl.solvers.batches.parameters import RunParameters, constants_and_functions, source_with
@@ -86,5 +87,8 @@ def solve_job(job: Job) -> Reply:
 
 def values_at(solution: Solution, axes: Axes) -> dict[str, np.ndarray]:
     """Each field on the grid of its coordinates, with NaN outside this solution's own domain."""
+    if solution.report.open_ends:  # whose extent only the solution itself knows
+        grids = {name: open_mesh({c: axes[c] for c in own}) for name, own in solution.statement.fields.items()}
+        return {name: solution[name](**grid) for name, grid in grids.items()}
     points = OutputPoints(solution.statement, axes)
     return {name: points.values_of(name, field) for name, field in solution.fields.items()}
