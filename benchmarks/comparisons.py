@@ -1,10 +1,13 @@
 """Every comparison, with the fastest set-up of the peer that a search found."""
 
+from dataclasses import replace
+
 from benchmarks.compare import Comparison, Entry
 from benchmarks.evolution.comparisons import EVOLUTION
 
 PINN = Entry("pdsl", {"method": "pinn"})
 FD = Entry("pdsl", {"method": "fd"})
+DEEPXDE_LAYERS = [20, 20, 20]
 ADAPTIVE = {"adaptive_matrix_regularization": True}
 
 
@@ -34,6 +37,15 @@ def dedalus(problem, **setup):
 def devito(**setup):
     ours = Entry("pdsl_step", {name: setup[name] for name in ("cells", "steps_per_frame")})
     return Comparison("grid", "allen_cahn_2d", "devito", Entry("devito", setup), ours, "one step on 512²")
+
+
+def with_its_layers(comparison):
+    """The same comparison, in which pdsl trains a perceptron with the peer's layers and activation."""
+    setup = comparison.theirs.setup
+    activation = {"sine": "sin"}.get(setup.get("activation"), "tanh")
+    network = {"layers": setup.get("layers", DEEPXDE_LAYERS), "activation": activation}
+    variant = ", ".join(filter(None, [comparison.variant, "the same layers"]))
+    return replace(comparison, suite="dense", ours=Entry("pdsl", PINN.setup | network), variant=variant)
 
 
 COMPARISONS = [
@@ -66,3 +78,4 @@ COMPARISONS = [
     dedalus("kdv", modes=96, stepper="RK443", steps_per_frame=118),
     devito(cells=512, steps_per_frame=200, language="C"),
 ]
+COMPARISONS += [with_its_layers(comparison) for comparison in COMPARISONS if comparison.ours == PINN]

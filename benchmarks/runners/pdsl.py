@@ -24,8 +24,11 @@ def import_all():
     gc.collect()
 
 
-def run(trial, method, tol):
+def run(trial, method, tol, **network):
+    """`network` has the options of `Pinn`, where the peer's own layers are to be trained."""
     import_all()
+    if network:
+        method = pdsl.solvers.Pinn(**network)
     own_file = EQUATIONS / f"{trial.name}.yaml"
     source = str(own_file) if own_file.exists() else trial.name
     trial.start()

@@ -24,7 +24,6 @@ import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals import pieces
 from pdsl.compiler.residuals.lowering import Residuals
 from pdsl.compiler.scales import Scale
@@ -43,7 +42,7 @@ from pdsl.solvers.neural.stability import GrowingMode, instability
 from pdsl.solvers.neural.stalls import ANOTHER_NETWORK, RoundingLimit, TooRough, UnresolvedPeak
 from pdsl.solvers.neural.unit_selection import ROUGH
 from pdsl.solvers.neural.window_fit import NEAR_ROUNDING, Termination, UnitBudget, WindowFit, WindowResult
-from pdsl.solvers.neural.windows import TimeWindow, WindowControl, WindowSchedule, base_after, spread
+from pdsl.solvers.neural.windows import TimeWindow, WindowControl, WindowSchedule, base_after, field_samples, spread
 
 # The lengths of windows, as shares of the whole.
 _FIRST_NONLINEAR = 0.25  # from a constant state, Newton's method seldom manages more
@@ -64,8 +63,6 @@ _HOPELESS = 1e-2  # a residual above this is no solution at all
 _NO_START = 0.1  # and a model with this one is a worse start than none
 
 # The sizes of the fields.
-_SAMPLES = 500
-_SAMPLES_IN_A_SHAPE = 2000
 _FAR_OFF = 3  # times: a size that the statement suggested is replaced if the solution's differs by more
 _ABOVE_THE_ERROR = 10  # times the residual: a variation that is less may be the fit's own error
 
@@ -256,7 +253,8 @@ class WindowMarch:
         if self._along:
             crowding, detail = enrichment.difficulty(fit.model, budget, self._along)
             control = control.after_success(window.length, crowding, detail, fit.setbacks)
-        fitted = replace(window, model=fit.model, residual=fit.residual, samples=self._samples(window, fit.model))
+        samples = field_samples(self._formulation, window, fit.model, self._along, self._random)
+        fitted = replace(window, model=fit.model, residual=fit.residual, samples=samples)
         return replace(schedule, control=control).past(fitted, inf if rounded else window.residual / fit.residual)
 
     def _fitted(
@@ -339,28 +337,6 @@ class WindowMarch:
                 term = replace(term, network=units_of(term).joined(ladder))
             terms.append((name, term))
         return window.model.with_terms(terms)
-
-    def _samples(self, window: TimeWindow, model: Model) -> dict[str, Floats]:
-        """Each field at random points of a window, from which its size is taken, as (2, points).
-
-        The first row has the values, in the units of the field's network, and the second their quadrature weights.
-        """
-        statement = self._statement
-        domain = {**statement.domain, **({self._along: (window.lower, window.upper)} if self._along else {})}
-        angles = self._random.uniform(0, np.pi, (len(domain), _SAMPLES))  # crowded at the ends, where transients hide
-        points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
-        weights = np.sin(angles).prod(0)
-        if statement.regions or statement.mesh:
-            rule = domain_of(statement).over(statement.space).scatter(_SAMPLES_IN_A_SHAPE, self._random)
-            points = {name: np.resize(values, len(rule.weights)) for name, values in points.items()}
-            points |= {name: rule.points[:, statement.coordinates.index(name)] for name in statement.space}
-            beside_space = np.sin(angles[[name not in statement.space for name in domain]]).prod(0)
-            weights = rule.weights * np.resize(beside_space, len(rule.weights))
-        samples = {}
-        for name, field in self._formulation.fields(model.fields).items():
-            values = self._formulation.leverage(name) * field.at([points[c] for c in field.coordinates])
-            samples[name] = np.stack(np.broadcast_arrays(values, weights))
-        return samples
 
     def _rescale(self) -> None:
         """Takes each field's size from the solution, where the statement's was far off and the solution shows it."""

@@ -13,10 +13,12 @@ from typing import Self
 
 import numpy as np
 
+from pdsl.compiler.domain import domain_of
 from pdsl.compiler.residuals import pieces
 from pdsl.fields.base import Floats
 from pdsl.fields.network import NetworkField
 from pdsl.results.work import Work
+from pdsl.solvers.neural.formulation import Formulation
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.window_fit import ROUNDING
 
@@ -26,6 +28,9 @@ Fields = Mapping[str, NetworkField]
 _LENGTHENING = ((0.45, 1, 2.0), (0.8, 2, 1.0))
 _SHORTENING = 0.7  # otherwise
 _SLIVER = 1.3  # times the length that is wanted: a shorter window is not cut, which would leave a sliver
+# Points that give a field's size to within a tenth.
+_SAMPLES = 500
+_SAMPLES_IN_A_SHAPE = 2000
 
 
 @dataclass(frozen=True)
@@ -127,3 +132,28 @@ def spread(name: str, windows: Iterable[TimeWindow]) -> float:
     if not weights.any():
         return 0.0
     return float(np.sqrt(np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)))
+
+
+def field_samples(
+    formulation: Formulation, window: TimeWindow, model: Model, along: str | None, random: np.random.Generator
+) -> dict[str, Floats]:
+    """Each field at random points of a window, from which its size is taken, as (2, points).
+
+    The first row has the values, in the units of the field's network, and the second their quadrature weights.
+    """
+    statement = formulation.statement
+    domain = {**statement.domain, **({along: (window.lower, window.upper)} if along else {})}
+    angles = random.uniform(0, np.pi, (len(domain), _SAMPLES))  # crowded at the ends, where transients hide
+    points = {name: np.interp(np.cos(angle), (-1, 1), ends) for (name, ends), angle in zip(domain.items(), angles)}
+    weights = np.sin(angles).prod(0)
+    if statement.regions or statement.mesh:
+        rule = domain_of(statement).over(statement.space).scatter(_SAMPLES_IN_A_SHAPE, random)
+        points = {name: np.resize(values, len(rule.weights)) for name, values in points.items()}
+        points |= {name: rule.points[:, statement.coordinates.index(name)] for name in statement.space}
+        beside_space = np.sin(angles[[name not in statement.space for name in domain]]).prod(0)
+        weights = rule.weights * np.resize(beside_space, len(rule.weights))
+    samples = {}
+    for name, field in formulation.fields(model.fields).items():
+        values = formulation.leverage(name) * field.at([points[c] for c in field.coordinates])
+        samples[name] = np.stack(np.broadcast_arrays(values, weights))
+    return samples

@@ -1,21 +1,20 @@
 """Enrichment functions: the closed forms that carry a solution's singularity at a corner.
 
 Each form becomes the factor of a small network, which learns its strength and how that varies, as in the partition of
-unity method of Melenk and Babuška, Comput. Methods Appl. Mech. Eng. 139 (1996). At a start in time the forms are the
-repeated integrals of erfc: Carslaw and Jaeger, Conduction of Heat in Solids (Oxford, 2nd edition, 1959), appendix II.
-In a plane they are harmonic: Grisvard, Elliptic Problems in Nonsmooth Domains (Pitman, 1985).
+unity method of Melenk and Babuška, Comput. Methods Appl. Mech. Eng. 139 (1996). This module chooses them: at a start
+in time from `similarity_solutions`, and in a plane from `harmonic_forms`.
 
 A `Corner` is any place where a solution may be singular: where two faces meet, where a wall meets the start of time, a
 whole face with a thin layer, or the heart of a hole, which is a point deep inside it. Its `place` has the fixed
 coordinates, and its `sides` the direction, 1 or -1 or 0 for both, in which the domain lies along each. `state` gives
 the value of each field and derivative (jet variable) at `there`, a point near the corner. A `ratio` is the result of
-`diffusivity`. A front is the diffusion layer that spreads from a wall. A region's level is the function that is
-positive inside it. A network is `in_trial` if it is part of a trial function, which builds in the conditions. Units are
+`diffusivity`. A front is the diffusion layer that spreads from a wall.
+A network is `in_trial` if it is part of a trial function, which builds in the conditions. Units are
 the network's Gaussians.
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import astuple, dataclass, replace
+from dataclasses import astuple, dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -24,30 +23,41 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.residuals.corners import Corner
+from pdsl.compiler.residuals.harmonic_forms import (
+    isotropic_coordinates,
+    isotropic_corner,
+    polar_parts,
+    shorter_side,
+    wedge_forms,
+)
 from pdsl.compiler.residuals.pieces import placed
 from pdsl.compiler.residuals.sampling import SamplingBoxes, wrapped
+from pdsl.compiler.residuals.similarity_solutions import (
+    Location,
+    elapsed_time,
+    front_forms,
+    plain_root,
+    repeated_erfc,
+    time_since,
+    wall_distance,
+)
 from pdsl.fields.base import Floats
 from pdsl.fields.expression_trees import decode, encode
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, JetVariable, exp, jet_variables, partial, symbol
+from pdsl.language.symbols import JetVariable, exp, jet_variables, partial, symbol
 
-Location = Mapping[str, float]
 FrozenState = Callable[[JetVariable], float]  # the value of each jet variable, for the equations' coefficients
 
 _LEVELS = 10  # of ever smaller boxes of points about a corner, which reach a thousandth of the domain
 _FRONT_WIDTH = 5  # diffusion lengths, beyond which a front is below a thousandth
 _DEPTHS = 8  # times a corner's depth, within which its own length scale holds
 _CORE = 0.1  # of the domain: within this distance of a corner, residuals count for less
-_POLES = 6  # orders of them in a hole; the units take higher ones, which fade quickly
-_FAINT = 1e-5  # of a field: a weaker pole is left to the units
 _ON_THE_AXIS = 1e-3  # of a hole's size: its heart is found more accurately than this
 _THIN = 60  # layers that would fit into the domain. Units resolve a thicker one, and its fourth power is rounding.
 _LAYER_BOXES = 2.0 ** np.arange(5)  # their depths, in thicknesses of the layer
 _SLOWER = 5  # a layer's rate that falls by more along its face is frozen, or the form would spread over the domain
 _DIAGONAL_POINTS = 10  # at which a coefficient is looked at
 _CONSTANT = 1e-6  # relative variation of a coefficient that a form need not follow
-_NEWTON_STEPS = 6  # onto a surface, from a point near it
-_FIRST_INSTANT = 1e-36  # of the run: the root of it is a length below rounding
 
 
 @dataclass(frozen=True)
@@ -109,12 +119,12 @@ def singularity(
         if in_trial and corner.opening is None:
             forms[field] = _mild(statement, corner, ratio, value, there)
         elif corner.in_time:
-            forms[field] = _fronts(statement, corner, ratio, there)
+            forms[field] = front_forms(statement, corner, ratio, there)
         else:
-            x, y = _plane(statement, corner, value)
-            forms[field] = _wedges(_in_plane(statement, corner, value), x, y, diffuses=ratio is not None)
+            x, y = isotropic_coordinates(statement, corner, value)
+            forms[field] = wedge_forms(isotropic_corner(statement, corner, value), x, y, diffuses=ratio is not None)
     reaches, square = _surroundings(statement, corner, typical, there)
-    easing = _root(square / (square + _CORE**2)) if forms and not corner.is_hole else sympy.S.One
+    easing = plain_root(square / (square + _CORE**2)) if forms and not corner.is_hole else sympy.S.One
     return Singularity(corner, forms, easing, _boxes(statement, corner, reaches))
 
 
@@ -129,11 +139,11 @@ def _surroundings(statement: Statement, corner: Corner, ratio: float, there: Loc
         across = min(map(statement.length, _names(statement, corner)[1:]))
         duration = min(statement.length(TIME), across**2 / ratio)
         times = duration * halves**2
-        square = (_since(corner) + _depth(statement, corner, there) ** 2 / ratio) / duration
+        square = (time_since(corner) + wall_distance(statement, corner, there) ** 2 / ratio) / duration
         return [times, _FRONT_WIDTH * np.sqrt(ratio * times)], square
-    side = _side(statement, corner, ratio)
+    side = shorter_side(statement, corner, ratio)
     sides = min(side, _DEPTHS * corner.depth or np.inf) * halves
-    square = sum(part**2 for part in _plane(statement, corner, ratio))
+    square = sum(part**2 for part in isotropic_coordinates(statement, corner, ratio))
     if corner.depth:
         square *= (side / (2 * sides[0])) ** 2
     return [sides, sides * ratio**0.5], square
@@ -243,15 +253,15 @@ def leading_form(
     if sum(orders) > 1:
         return None
     if corner.in_time:
-        step, kink, *later = _fronts(statement, corner, ratio, {})
+        step, kink, *later = front_forms(statement, corner, ratio, {})
         if not orders[1] or exchange == 0:
             return kink if orders[1] else step
         # The kink's value on the wall is a root of the time, which the trial function would spread over the domain.
         # The next form cancels it. Both fade once the wall's value has settled.
-        return (kink - corner.sides[1] * exchange * later[0]) / (1 + exchange**2 * ratio * _since(corner))
+        return (kink - corner.sides[1] * exchange * later[0]) / (1 + exchange**2 * ratio * time_since(corner))
     if not ratio.is_Number:
         return None
-    x, y = (side * part for side, part in zip(corner.sides, _plane(statement, corner, float(ratio))))
+    x, y = (side * part for side, part in zip(corner.sides, isotropic_coordinates(statement, corner, float(ratio))))
     x, y = (y, x) if orders[1] else (x, y)
     angle = sympy.atan2(y, x, evaluate=False)
     return x * angle + y * sympy.log(x**2 + y**2) / 2 if any(orders) else angle
@@ -260,68 +270,6 @@ def leading_form(
 def _names(statement: Statement, corner: Corner) -> list[str]:
     """The corner's coordinates. A surface counts as the first coordinate of space."""
     return [name for name, _ in corner.place] + list(statement.space[:1] if corner.surface else ())
-
-
-def _depth(statement: Statement, corner: Corner, there: Location) -> Expr:
-    """About the signed distance from the wall. In a periodic coordinate it has twice the period."""
-    if corner.surface:
-        # The level grows as a distance once it is divided by its slope on the surface, which Newton's method finds.
-        level = statement.regions[corner.surface]
-        slopes = {name: partial(level, symbol(name)) for name in statement.space}
-        square = sum(slope**2 for slope in slopes.values())
-        point = dict(there)
-        for _ in range(_NEWTON_STEPS):
-            steps = {name: evaluate(statement, level * slope / square, {}, point) for name, slope in slopes.items()}
-            point |= {name: point[name] - float(step) for name, step in steps.items()}
-        return level / np.nan_to_num(float(evaluate(statement, square, {}, point)) ** 0.5, nan=1.0)
-    name, place = corner.place[1]
-    if name in statement.periodic:
-        return statement.length(name) / np.pi * sympy.sin(np.pi * (symbol(name) - place) / statement.length(name))
-    return (corner.sides[1] or 1) * (symbol(name) - place)
-
-
-def _since(corner: Corner) -> Expr:
-    """The time that has passed since the corner's moment."""
-    return corner.sides[0] * (symbol(TIME) - corner.place[0][1])
-
-
-def _elapsed(statement: Statement, corner: Corner) -> Expr:
-    """The time since the corner, kept above zero, so that at the start each form takes its limit from later times."""
-    return If(_since(corner), _since(corner), _FIRST_INSTANT * statement.length(TIME))
-
-
-def _root(square: Expr) -> Expr:
-    """The square root as it stands: sympy's search for a simpler form would take longer than a small solve."""
-    return sympy.Pow(square, sympy.S.Half, evaluate=False)
-
-
-def _similar(elapsed: Expr, depth: Expr, diffusivity: Expr, count: int) -> list[Expr]:
-    """The first `count` similarity solutions of the heat equation, at a `depth` from a wall and a time `elapsed`.
-
-    They are those for a unit step in the wall's value, in its slope, and so on.
-    """
-    length = 2 * sympy.sqrt(diffusivity) * _root(elapsed)
-    step = sympy.erfc(depth / length)
-    bump = length * exp(-((depth / length) ** 2)) / np.sqrt(np.pi)
-    forms = [step, depth * step - bump]
-    for n in range(2, count):
-        forms.append((depth * forms[-1] + length**2 / 2 * forms[-2]) / n)
-    return forms
-
-
-def _fronts(statement: Statement, corner: Corner, diffusivity: Expr, there: Location) -> list[Expr]:
-    """The forms of a front that spreads from a wall, or from a break in the initial state."""
-    depth = _depth(statement, corner, there)
-    elapsed = _elapsed(statement, corner)
-    step, kink, _ = forms = _similar(elapsed, depth, diffusivity, 3)
-    name, place = corner.place[-1]
-    if name in statement.periodic:
-        return [(1 - step) * sympy.cos(np.pi * (symbol(name) - place) / statement.length(name)), depth - kink]
-    if not corner.surface:
-        return forms
-    # A curved wall adds powers of the depth, which networks of the coordinates would be slow to learn.
-    powers = [depth**power * form for form in (step, kink) for power in range(1, 4)]
-    return [*forms, *powers, depth**4 * kink / elapsed]
 
 
 def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float, there: Location) -> list[Expr]:
@@ -334,9 +282,9 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
         return []
     read = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
     if corner.in_time:
-        depth = _depth(statement, corner, there)
-        elapsed = _elapsed(statement, corner)
-        step, kink, *forms = _similar(elapsed, depth, ratio, 5)
+        depth = wall_distance(statement, corner, there)
+        elapsed = elapsed_time(statement, corner)
+        step, kink, *forms = repeated_erfc(elapsed, depth, ratio, 5)
         if not corner.surface:
             name, place = wall = corner.place[1]
             if place not in statement.domain[name]:  # no condition is built in where the initial state breaks
@@ -346,7 +294,7 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
                 forms.append(depth * (kink if gives_slope else step))
         return [form / elapsed for form in forms]  # the trial function multiplies its network by the time
     # The parts of z^2 log z and z^3 log z. The first has no mixed derivative in the corner, which may be read.
-    ahead, across, angle, logarithm = _polar(corner, *_plane(statement, corner, value))
+    ahead, across, angle, logarithm = polar_parts(corner, *isotropic_coordinates(statement, corner, value))
     real, imaginary = ahead * logarithm - across * angle, across * logarithm + ahead * angle
     forms = []
     for _ in range(2):
@@ -354,70 +302,6 @@ def _mild(statement: Statement, corner: Corner, ratio: Expr | None, value: float
         forms += [real, imaginary]
     twisted = any(set(corner.place) <= set(jet.at) and names <= set(jet.derivative) for jet in read)
     return forms[2:] if twisted else forms
-
-
-def _side(statement: Statement, corner: Corner, ratio: float) -> float:
-    """The shorter side of the box in the corner's plane, once the second coordinate is scaled for that diffusivity."""
-    (first, _), (second, _) = corner.place
-    return min(statement.length(first), statement.length(second) / ratio**0.5)
-
-
-def _plane(statement: Statement, corner: Corner, ratio: float) -> tuple[Expr, Expr]:
-    """Coordinates about the corner in which the field spreads alike in both directions."""
-    (first, a), (second, b) = corner.place
-    size = _side(statement, corner, ratio)
-    return (symbol(first) - a) / size, (symbol(second) - b) / (size * ratio**0.5)
-
-
-def _in_plane(statement: Statement, corner: Corner, ratio: float) -> Corner:
-    """The corner with its direction and depth in the coordinates of `_plane`."""
-    direction = np.cos(corner.facing) + 1j * np.sin(corner.facing) / ratio**0.5
-    depth = corner.depth * abs(direction) / _side(statement, corner, ratio)
-    return replace(corner, facing=float(np.angle(direction)), depth=float(depth))
-
-
-def _polar(corner: Corner, x: Expr, y: Expr) -> tuple[Expr, Expr, Expr, Expr]:
-    """The real and imaginary parts of z = x + iy, its angle, and log |z|.
-
-    z is turned so that the angle's cut points out of the domain.
-
-    The corner's `facing` is the direction of the middle of its opening. Its `depth` is half the way to where the domain
-    begins again behind it, or zero if it does not.
-    """
-    s, r = corner.sides if corner.opening is None else (np.cos(corner.facing), np.sin(corner.facing))
-    ahead, across = s * x + r * y, s * y - r * x
-    square = x**2 + y**2
-    if corner.depth:
-        # A cut that came back into the domain would be a jump that no point sees. That of z/(1 + z/depth) ends in time.
-        scale = (1 + ahead / corner.depth) ** 2 + (across / corner.depth) ** 2
-        angle = sympy.atan2(across, ahead + square / corner.depth, evaluate=False)
-        return (ahead + square / corner.depth) / scale, across / scale, angle, sympy.log(square / scale) / 2
-    return ahead, across, sympy.atan2(across, ahead, evaluate=False), sympy.log(square) / 2
-
-
-def _wedges(corner: Corner, x: Expr, y: Expr, diffuses: bool) -> list[Expr]:
-    """Harmonic functions that are singular at the corner. A field like a pressure is one order rougher.
-
-    `x` and `y` are coordinates about the corner, from `_plane`. A field `diffuses` if an equation has its second
-    derivatives along both. A hole gets a logarithm and poles. A re-entrant corner, whose `opening` is the angle that
-    the domain fills, gets powers of the distance that are multiples of pi over that angle.
-    """
-    ahead, across, angle, logarithm = _polar(corner, x, y)
-    square = ahead**2 + across**2 if corner.depth else x**2 + y**2
-
-    def powers(*exponents: float) -> list[Expr]:
-        return [square ** (p / 2) * wave(p * angle) for p in exponents for wave in (sympy.cos, sympy.sin)]
-
-    if corner.is_hole:
-        # The far field reaches a small hole's pole of order n with the nth power of its size.
-        orders = min(_POLES, int(np.ceil(np.log(_FAINT) / np.log(corner.size)))) if corner.size else _POLES
-        return [logarithm, *powers(*range(-1, -1 - orders, -1))]
-    if not diffuses:
-        return [angle, logarithm]
-    if corner.opening:
-        return powers(*(multiple * np.pi / corner.opening for multiple in (0.5, 1, 2)))
-    forms = [angle, ahead * logarithm - across * angle, across * logarithm + ahead * angle]
-    return forms if all(corner.sides) else forms + powers(0.5)
 
 
 def _boxes(statement: Statement, corner: Corner, reaches: list[Floats]) -> SamplingBoxes:
