@@ -394,3 +394,10 @@ def test_mackey_glass():
         stretches.append(found.sol)
     times = np.linspace(0, 300, 100)
     assert_close(solved("mackey_glass")["u"](t=times), np.array([stretches[int(t // 17) + 1](t)[0] for t in times]))
+
+
+def test_skin_effect():
+    """By Bessel's function of a complex argument."""
+    r = np.linspace(0, 0.002, 9)
+    field = special.iv(0, np.sqrt(1j * 2e4 * np.pi * 4e-7 * np.pi * 5.8e7) * r)
+    assert solved("skin_effect")["E"](r=r) == approx(field / field[-1], abs=TOL)

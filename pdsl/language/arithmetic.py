@@ -113,6 +113,8 @@ def _exp(x: Expr) -> Expr:
 def power(base: Expr, exponent: Expr) -> Expr:
     """`base**exponent`. sympy would work out 9^9^9 exactly, so constants are folded here, and exponents are limited."""
     if _is_literal(base) and _is_literal(exponent):
+        if base.is_negative and exponent is S.Half:
+            raise ProblemError(f"{NOT_FINITE} The imaginary unit is written 1j.")
         value = _folded(sympy.Pow(base, exponent, evaluate=False))
         # Exact arithmetic is kept only where it is certain to be cheap.
         is_simple = exponent.is_Rational and abs(exponent.p) <= _EXACT_EXPONENT and exponent.q <= _EXACT_ROOT

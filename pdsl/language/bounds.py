@@ -16,7 +16,6 @@ from pdsl.language.statement import TIME, Frozen, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 from pdsl.language.syntax import Node
 
-INFINITY_NAMES = ("inf", "Inf", "oo", "infinity", "Infinity", "infty")
 EXTENT_FACTOR = 10  # a first cut lies this many times as far out as any finite bound or place
 
 
@@ -24,7 +23,7 @@ def infinite_sign(names: Names, node: Node) -> int:
     """1 if the node spells inf, -1 if it spells -inf, and otherwise 0. A declared name hides the built-in one."""
     if node.kind in ("signed", "group"):
         return infinite_sign(names, node.parts[0]) * (-1 if node.words == ("-",) else 1)
-    return int(node.kind == "name" and "".join(node.words) in INFINITY_NAMES and node.words[0] not in names.kinds)
+    return names.infinities.get("".join(node.words), 0) if node.kind == "name" else 0
 
 
 def check_may_move(names: Names, coordinate: str, bound: Expr) -> None:

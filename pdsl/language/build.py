@@ -23,7 +23,7 @@ from pdsl.language.dimensions import check_dimensions, check_kelvins
 from pdsl.language.each import with_members
 from pdsl.language.eigenvalues import STAND_IN
 from pdsl.language.errors import ProblemError, blaming, suggestion
-from pdsl.language.events import read_events
+from pdsl.language.events import with_events
 from pdsl.language.frame import is_undefined
 from pdsl.language.history import History
 from pdsl.language.impulse_limits import with_impulses_resolved
@@ -37,6 +37,7 @@ from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, sy
 from pdsl.language.syntax import parse_value
 from pdsl.language.tensors import Tensor, componentwise, entries_of
 from pdsl.language.text import origin_of
+from pdsl.language.ties import with_ties_as_periodic
 from pdsl.language.unknowns import check_unknowns_enter, read_noise
 
 
@@ -49,11 +50,18 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
     statement = lower_statement(scope)
     if scope.farthest:
         return build_statement({**source, "extent": EXTENT_FACTOR * scope.farthest})
+    if periodic := with_ties_as_periodic(statement, scope.written):
+        return build_statement(periodic)
     check_unknowns_enter(statement, scope.used)
     if scope.quantities:
         check_dimensions(scope)
         check_kelvins(scope, statement)
-    check(CoordinateMap(statement, {}).boxed if statement.moving else statement)
+    if statement.moving:
+        # Marked as open, the ends of the mapped interval are cited as they were written.
+        open_ends = Frozen({**statement.infinite, **dict.fromkeys(statement.moving, (True, True))})
+        check(replace(CoordinateMap(statement, {}).boxed, infinite=open_ends))
+    else:
+        check(statement)
     return statement
 
 
@@ -67,6 +75,7 @@ def lower_statement(scope: Scope) -> Statement:
     names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
     constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
+    constants = [name for name in constants if name not in names.infinities]
     values = {str(name): scope.parameter(name) for name in constants if not scope.lacks_value(scope.constant(name))}
     values = {name: value for name, value in values.items() if scope.constant(name) == symbol(name)}
     values |= {names.eigenvalue: source.get("mode", [STAND_IN])[0]} if names.eigenvalue else {}
@@ -118,7 +127,7 @@ def lower_statement(scope: Scope) -> Statement:
     lines = [text for text in source.get("conditions", ()) if not history.takes(text)]
     conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]
     conditions += history.initial_conditions(conditions)
-    statement = replace(statement, conditions=_distinct(conditions), events=read_events(scope, statement))
+    statement = with_events(scope, replace(statement, conditions=_distinct(conditions)))
     statement = with_impulses_resolved(history.completed(statement))
     for name in source.get("define", ()):
         if name not in scope.used:

@@ -262,7 +262,7 @@ class LineAnalysis:
         if name == "if":
             self.of(first)
             return self.agreeing(others)
-        if name == "delta":
+        if name in ("delta", "δ"):
             order = 1 + len("".join(call.words[1:]))
             return product_of([_impulse_units(self.of(part), order) for part in call.parts])
         if name == "sqrt":

@@ -129,7 +129,7 @@ class _YamlReader:
         while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
             items.append(self._value(event, depth + 1))
         if start.flow_style:
-            self._refuse_split_brackets(items)
+            items = _rejoined(items, isinstance(start, yaml.MappingStartEvent))
         if isinstance(start, yaml.SequenceStartEvent):
             return items
         mapping: dict[Text, Any] = {}
@@ -142,13 +142,19 @@ class _YamlReader:
             mapping[key] = value
         return mapping
 
-    def _refuse_split_brackets(self, items: list[Any]) -> None:
-        """YAML cuts `[f(a, b)]` into 'f(a' and 'b)'. That gets an error which says so."""
-        texts = [item for item in items if isinstance(item, Text)]
-        opened = [text for text in texts if text.count("(") > text.count(")")]
-        if opened and any(text.count("(") < text.count(")") for text in texts):
-            raise ProblemError(
-                f"inside [...] or {{...}} a comma ends the item, so '{opened[0]}' is cut short. "
-                "Put the item in quotes, or write one item a line.",
-                self._line((opened[0].line or 1) - 1),
-            )
+
+def _rejoined(items: list[Any], is_mapping: bool) -> list[Any]:
+    """The items of `[f(a, b)]` or `{k: f(a, b)}`, which YAML cuts at every comma, with each call whole again.
+
+    In a mapping, a piece after a comma comes as a key without a value.
+    """
+    whole: list[Any] = []
+    stride = 2 if is_mapping else 1
+    for start in range(0, len(items), stride):
+        piece, *value = items[start : start + stride]
+        last = whole[-1] if whole else None
+        if isinstance(last, Text) and last.count("(") > last.count(")") and isinstance(piece, Text) and not any(value):
+            whole[-1] = Text(f"{last}, {piece}", last.file, last.line)
+        else:
+            whole += [piece, *value]
+    return whole

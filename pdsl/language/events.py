@@ -6,7 +6,7 @@ A jet variable is the symbol for a field or one of its derivatives. An inequalit
 from collections.abc import Iterator
 from dataclasses import replace
 
-from sympy import Expr
+from sympy import Expr, S
 
 from pdsl.language.calculus import dependence
 from pdsl.language.errors import Origin, ProblemError, blaming
@@ -15,7 +15,7 @@ from pdsl.language.logic import Truth
 from pdsl.language.lowering import Lowering
 from pdsl.language.measure import iterated
 from pdsl.language.scope import Scope
-from pdsl.language.statement import TIME, StateEvent, Statement
+from pdsl.language.statement import TIME, Frozen, Relation, StateEvent, Statement
 from pdsl.language.surfaces import refuse_jumps, refuse_normals
 from pdsl.language.symbols import JetVariable
 from pdsl.language.syntax import EVENT_FORM, pieces_of_event
@@ -23,22 +23,43 @@ from pdsl.language.tensors import entries_of
 from pdsl.language.text import origin_of
 
 
-def read_events(scope: Scope, statement: Statement) -> tuple[StateEvent, ...]:
-    """The events of a problem. Lines with the same inequality make one."""
-    texts = scope.source.get("events", ())
-    orders = orders_in_time(statement) if texts else {}
+def with_events(scope: Scope, statement: Statement) -> Statement:
+    """The statement with its events. Lines with the same inequality make one.
+
+    A field that events set, and for which there is no equation, is given one that keeps it constant between them.
+    """
     found: dict[Expr, tuple[dict[JetVariable, Expr], Origin]] = {}
-    for text in texts:
+    targets: dict[JetVariable, Origin] = {}
+    for text in scope.source.get("events", ()):
         with blaming(origin_of(text)):
             if TIME not in statement.domain or TIME in statement.periodic:
                 raise ProblemError("events need time: a coordinate named t that is not periodic.")
             reader = _EventReader(scope, statement, text)
             assignments, _ = found.setdefault(reader.level(), ({}, origin_of(text)))
             for jet, value in reader.assignments():
-                _check_is_state(jet, orders[jet.field])
+                targets.setdefault(jet, origin_of(text))
                 if assignments.setdefault(jet, value) != value:
                     raise ProblemError(f"this gives {jet.field} a second value at the same instant.")
-    return tuple(StateEvent(level, tuple(changes.items()), origin) for level, (changes, origin) in found.items())
+    if not found:
+        return statement
+    events = tuple(StateEvent(level, tuple(changes.items()), origin) for level, (changes, origin) in found.items())
+    statement = replace(statement, events=events, equations=statement.equations + _held(statement, targets))
+    orders = orders_in_time(statement)
+    for jet, origin in targets.items():
+        with blaming(origin):
+            _check_is_state(jet, orders[jet.field])
+    return statement
+
+
+def _held(statement: Statement, targets: dict[JetVariable, Origin]) -> tuple[Relation, ...]:
+    """The equation k' = 0 for each target whose rate no equation holds, if just so many equations are missing."""
+    orders = orders_in_time(statement)
+    held = []
+    for jet, origin in targets.items():
+        if not orders[jet.field] and not jet.derivative and TIME in statement.fields[jet.field]:
+            rate = jet.differentiated(TIME).symbol
+            held.append(Relation(rate, rate, statement.fields[jet.field], Frozen(), S.One, None, origin))
+    return tuple(held) if len(statement.equations) + len(held) == len(statement.fields) else ()
 
 
 def _check_is_state(jet: JetVariable, order: int) -> None:
@@ -80,6 +101,11 @@ class _EventReader:
             truth = self._lowering.truth(line.left)
         elif line.left.words == (TIME,):
             truth = Truth.compare(self._lowering.scalar(line.left), ">", self._lowering.scalar(line.right))
+        elif line.left.words == ("mod",):
+            raise ProblemError(
+                "'when' takes an inequality. To repeat an event at t = T, 2*T and so on, write 'when mod(t, T) < T/2'. "
+                "A dose may also be a term of the equation, as in D*delta(mod(t, T))."
+            )
         else:
             raise ProblemError(
                 "'when' takes an inequality, so that it says from which side: write < or > in place of the last '='. "

@@ -3,10 +3,10 @@
 import re
 
 from pdsl.language.arithmetic import FUNCTIONS
-from pdsl.language.bounds import INFINITY_NAMES
 from pdsl.language.errors import suggestion
 from pdsl.language.names import Names
 from pdsl.language.operators import OPERATORS
+from pdsl.language.statement import TIME
 
 _LONGEST = 50  # letters of the first of two names that may have been run together
 CONSTANTS = ("pi", "normal", "identity")
@@ -19,6 +19,8 @@ _ABSENT = {
     **dict.fromkeys(("real", "imag", "re", "im"), " The parts of a complex value are re(z) and im(z)."),
     **dict.fromkeys(("angle", "phase"), " The phase of a complex value is arg(z)."),
     "conjugate": " Write conj(z).",
+    **dict.fromkeys(("lim", "limit"), " Give the limit as an argument, as in u(inf) = 0."),
+    "sum": " Write the terms out. Impulses repeat by mod, as in delta(mod(t, 8)).",
     "pow": " Write a power as a^b.",
     **dict.fromkeys(("eye", "id"), " The unit tensor is written identity."),
     "tr": " Write trace(A).",
@@ -43,8 +45,6 @@ def hint_for(name: str, names: Names, line: str) -> str:
         hint = " The imaginary unit is written 1j, as in 1j*u_t or 2 + 0.5j."
     elif name in ("lambda", "λ"):
         hint = f" Declare it under 'parameters' or, if it is to be found, add 'eigenvalue: {name}'."
-    elif name in INFINITY_NAMES:
-        hint = " Infinity stands alone, as a bound, an argument or a limit: 'x: [0, inf]', u(inf) = 0."
     elif name == "e":
         hint = " For Euler's number write exp(1), and exp(x) for its powers."
     elif name.lower() in _ABSENT:
@@ -59,6 +59,18 @@ def hint_for(name: str, names: Names, line: str) -> str:
         for left, right in pieces:
             if {left, right} <= {*names.kinds, "pi"} and f"{left}_{right}" not in derivatives:
                 hint = f" A product needs its '*': {left}*{right}."
+            if left in ("i", "I", "j") and left not in names.kinds and names.split(right)[0] in names.kinds:
+                hint = f" If {left} is the imaginary unit, write 1j*{right}."
+        hint = hint or _where_to_declare(name, names, line)
         if names.volumes and re.search(rf"(if\(|where|not|and|or) ?{re.escape(name)}\b", line):
             hint += f" The mesh's volumes are {', '.join(names.volumes)}."
     return hint
+
+
+def _where_to_declare(name: str, names: Names, line: str) -> str:
+    """Advice on a name that resembles none, by how the line uses it."""
+    if TIME in names.coordinates and names.space and re.search(rf"\b{re.escape(name)}'*\({TIME}\)", line):
+        return f" Give its formula under 'define' or, to solve for it, declare it under 'fields' as '{name}: [t]'."
+    if not names.eigenvalue and "=" in line and TIME not in names.coordinates:
+        return f" Declare it under 'parameters' or 'fields'. If it is an eigenvalue, add 'eigenvalue: {name}'."
+    return ""

@@ -154,6 +154,8 @@ class Lowering(Operands):
         kind = self.scope.names.kinds.get(name)
         if kind == "coordinate":
             self.uses.add((name, BARE))
+        if name in self.scope.names.infinities and name not in self.bound:
+            raise ProblemError("an infinity stands alone, as a bound, an argument or a limit: [0, inf], u(inf) = 0.")
         if kind == "constant to solve for":
             is_complex = self.scope.source.get("mode", (0, 0))[1]
             return symbol(name) + (self.scope.splitter.imaginary_unit() * symbol(f"im({name})") if is_complex else 0)
@@ -266,7 +268,7 @@ class Lowering(Operands):
             if (
                 primes
                 and any(name in group for group in known)
-                and names.kinds.get(name, name) not in ("table", "delta")
+                and names.kinds.get(name, name) not in ("table", "delta", "δ")
             ):
                 raise ProblemError("only a field, a defined name or a table takes a prime. Write diff(expr, x).")
             return None
@@ -351,6 +353,8 @@ class Lowering(Operands):
             if not self.scope.infinite.get(coordinate, (False, False))[sign > 0]:
                 raise self.fault(f"{coordinate} does not run this far. Write inf as its bound under 'domain'.", node)
             return sign * self.scope.extent()
+        if node.kind == "comparison":
+            raise self.fault("an inequality follows 'where', as in 'u = 1 where t <= 0'.", node)
         with self.apart():
             argument = self.scope.calculus.expand(self.real(node, "an argument"))
         if argument == symbol(coordinate):

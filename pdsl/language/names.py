@@ -25,6 +25,7 @@ _KINDS = {
     "define": "defined name",
     "tables": "table",
 }
+INFINITY_NAMES = ("inf", "Inf", "oo", "infinity", "Infinity", "infty")
 _LONGEST = 200  # letters of a name, and of a suffix, that are tried as a derivative; trying more would be slow
 _IMAGINARY_NUMBER = re.compile(r"(?<![\w.])[0-9.]+([eE][-+]?[0-9]+)?j(?!\w)")
 _SYSTEM_SPACES = {"cylindrical": ({"r", "z", "theta"}, {"r", "z", "θ"}), "spherical": ({"r"},)}
@@ -51,6 +52,11 @@ class Names:
         self.eigenvalue = str(source["eigenvalue"]) if "eigenvalue" in source else None
         if self.eigenvalue:
             self._declare(source["eigenvalue"], "constant to solve for")
+        # The sign of each name that stands for an infinity: the built-in ones, and parameters that are given as one.
+        self.infinities = {name: 1 for name in INFINITY_NAMES if name not in self.kinds}
+        for name, text in source.get("parameters", {}).items():
+            if text.lstrip("+-") in INFINITY_NAMES and text.lstrip("+-") not in self.kinds:
+                self.infinities[name] = -1 if text.startswith("-") else 1
         self.functions = tuple(str(name) for name, kind in self.kinds.items() if kind == "function to identify")
         for name in self.kinds:
             if reading := self._derivative(name):
@@ -127,7 +133,9 @@ class Names:
         if name in self.kinds:
             first = origin_of(next(earlier for earlier in self.kinds if earlier == name))
             place = f" (line {first.line})" if first.line else ""
-            raise ProblemError(f"'{name}' cannot be both a {self.kinds[name]}{place} and a {kind}.", origin_of(name))
+            hint = " An eigenvalue is declared only under 'eigenvalue'." * (kind == "constant to solve for")
+            message = f"'{name}' cannot be both a {self.kinds[name]}{place} and a {kind}.{hint}"
+            raise ProblemError(message, origin_of(name))
         self.kinds[name] = kind
 
     def _coordinates(self, names: list[str], user: str) -> tuple[str, ...]:

@@ -274,6 +274,7 @@ OPERATORS: dict[str, Operator] = {
     "integral": _integral,
     "convolve": _convolve,
     "delta": delta,
+    "δ": delta,
     "re": _of_parts(lambda z: z.re),
     "im": _of_parts(lambda z: z.im),
     "conj": _of_parts(lambda z: Parts(z.re, -z.im).whole()),

@@ -180,7 +180,7 @@ def _check_has_a_place(statement: Statement, condition: Relation) -> None:
         and not condition.residual.has(SpaceIntegral)
     ):
         field = variables[0].field
-        history = f" A history ends where the domain starts: 'where t <= {statement.domain.get(TIME, (0,))[0]:g}'."
+        history = " If it is a history, start the domain of t where the history ends."
         history *= TIME in statement.domain and " where " in condition.origin.text
         raise ProblemError(
             "this condition does not say where it holds. Add 'on boundary', or fix a coordinate of "

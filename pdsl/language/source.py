@@ -22,12 +22,18 @@ from pdsl.language.errors import Origin, ProblemError, blaming, suggestion
 from pdsl.language.mesh_file import MeshRecord, read_mesh
 from pdsl.language.source_files import check_one_start, data_of, tables_of
 from pdsl.language.sympy_input import input_to_text
-from pdsl.language.syntax import KEYWORDS, NAME, parse_line
+from pdsl.language.syntax import EVENT_FORM, KEYWORDS, NAME, parse_line
 from pdsl.language.text import Text, origin_of, tidy
 
 _SYSTEMS = ("cartesian", "cylindrical", "spherical")
 # Keys that no file holds: the number at which an infinite interval is cut off, and a mode's complex eigenvalue.
 _SET_BY_SOLVERS = ("extent", "mode")
+# Advice on keys that people expect.
+_OTHER_KEYS = {
+    **dict.fromkeys(("modes", "mode", "count", "near"), " That is said when solving: --modes 6 --near 10."),
+    **dict.fromkeys(("history", "past"), " A history is a condition, as in 'u = 1 where t <= 0'."),
+    **dict.fromkeys(("delay", "delays", "lags"), " A delay is written in the equation, as in u(t - tau)."),
+}
 
 
 def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, Any]:
@@ -60,7 +66,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
         ),
         "equations": lambda value: _lines(_by_entries(value, source), with_fields),
         "conditions": lambda value: _lines(_by_entries(_as_equalities(value, with_fields), source), with_fields),
-        "events": lambda value: _lines(value, with_fields),
+        "events": lambda value: _lines(_plain_events(value), with_fields),
         "guess": lambda value: _per_field(value, source),
         "exact": lambda value: _per_field(value, source),
         "noise": lambda value: _named(value, as_text, "T: 0.1") if _is_named(value) else as_text(value),
@@ -71,7 +77,7 @@ def normalise(keys: Mapping[str, Any], folder: Path | None = None) -> dict[str, 
     for key in keys:
         if key not in readers or (key in _SET_BY_SOLVERS and isinstance(key, Text)):
             listed = [name for name in readers if name not in _SET_BY_SOLVERS]
-            hint = suggestion(str(key), listed) or f" The keys are {', '.join(listed)}."
+            hint = _OTHER_KEYS.get(str(key)) or suggestion(str(key), listed) or f" The keys are {', '.join(listed)}."
             raise ProblemError(f"unknown key '{key}'.{hint}", origin_of(key))
     places = {key: origin_of(key) for key in keys}
     for key, reader in readers.items():
@@ -137,7 +143,7 @@ def _quantity(value: Any, fields: Fields | None = None, depth: int = 0) -> Text:
 def _parameter(value: Any) -> Text:
     if _is_list(value):
         raise ProblemError("a parameter is one number. A vector, such as [0, -g], belongs under 'define'.")
-    return as_text(value)
+    return _bound(value)
 
 
 def _unit(value: Any) -> Text:
@@ -169,6 +175,13 @@ def _lines(value: Any, reader: Callable[[Any], Text]) -> list[Text]:
     if len(_items(value)) > limits.LINES:
         raise ProblemError(f"this list is past the limit of {limits.LINES} lines.")
     return [reader(item) for item in _items(value) if item is not None]
+
+
+def _plain_events(value: Any) -> Any:
+    """The events, of which each must be a line and not a mapping."""
+    if any(isinstance(item, Mapping) for item in _items(value)):
+        raise ProblemError(f"{EVENT_FORM}. It is one line of text, with no ':'.")
+    return value
 
 
 def _by_entries(value: Any, source: Mapping[str, Any]) -> list[Any]:
@@ -256,7 +269,7 @@ def _interval(value: Any) -> list[Text]:
 
 
 def _bound(value: Any) -> Text:
-    """One bound as text. Python's infinity, and YAML's `.inf`, read as the language's."""
+    """A bound or a parameter as text. Python's infinity, and YAML's `.inf`, read as the language's."""
     if isinstance(value, float) and abs(value) == math.inf:
         return Text(str(float(value)))
     text = as_text(value)
@@ -345,7 +358,7 @@ def _unknown(value: Any) -> dict[str, Any]:
     }
     example = "as in {guess: 1, range: [0.01, 10]}"
     if not isinstance(value, Mapping):
-        raise ProblemError(f"an unknown needs a guess, a range or both, {example}.")
+        raise ProblemError(f"an unknown needs a guess, a range or both, {example}. For modes, use 'eigenvalue'.")
     for key in value:
         if key not in readers:
             hint = suggestion(str(key), readers) or f" The keys are {', '.join(list(readers)[:-1])}."

@@ -28,6 +28,7 @@ _CLAUSES = {
     "for": "A condition is narrowed by 'where', as in 'u = 1 where t <= 0'.",
     "if": "Write if(x > 0, a, b) in an expression, 'where' after a condition, and 'when' after an event.",
     "at": "Give the place as an argument, as in u(0, t) = 1. An event says 'when t > 5'.",
+    "in": "Write an interval as an inequality, as in 'where -1 <= t <= 0'.",
     "as": "Give the limit as an argument, as in u(inf) = 1.",
 }
 
@@ -127,7 +128,10 @@ def pieces_of_event(text: str) -> list[Line]:
     """
     origin = origin_of(text)
     if not (when := re.search(r"(?<=\S) when\b", text)):
-        raise ProblemError(EVENT_FORM, origin)
+        raise ProblemError(f"{EVENT_FORM}. Join several by 'and': v = 0 and w = w + 1 when v > 1", origin)
+    if arrow := re.search(r"[-+*/:]=|->|<-(?=.* when)|→|←", text[: when.end()]):
+        raise ProblemError(f"{EVENT_FORM}. Write it with a plain '='.", origin, arrow.span())
+    text = text.replace("==", "= ")
     joints = [*_NEXT_ASSIGNMENT.finditer(text, 0, when.start()), when]
     edges = [0, *(edge for joint in joints for edge in joint.span()), len(text)]
     pieces = [" " * start + text[start:end] for start, end in zip(edges[::2], edges[1::2])]
@@ -195,6 +199,7 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
         hints = {"_": " A name starts with a letter.", "%": " Write mod(a, b), or a fraction.", "|": " Write abs(x)."}
         hints |= {"∂": " Write a derivative as u_t or u_xx.", "∇": " Write grad(u), div(q) or laplace(u)."}
         hints |= {"√": " Write sqrt(x).", "∫": " Write integral(expr, x, a, b).", "°": f" {_WHERE_UNITS_GO}"}
+        hints |= {"±": " Write a line for each end, or 'on boundary'.", "→": f" {_CLAUSES['as']}"}
         return f"{text[start]!r} has no meaning here.{hints.get(text[start], '')}", (start, start + 1)
     if token.type == "$END":
         unclosed = text.count("(") > text.count(")")
@@ -205,12 +210,18 @@ def _explain(text: str, token: Token | None, start: int) -> tuple[str, tuple[int
     if token.type in ("NAME", "NUMBER", "OPEN") and previous and previous[0] not in KEYWORDS:
         if token.type == "NUMBER" and previous[0][0].isdigit():
             return "two numbers follow each other. Write a number without gaps, and a product with its '*'.", span
-        if token in ("i", "I", "j") and previous[0][0].isdigit():
+        if token in ("i", "I", "j", "J") and previous[0][0].isdigit():
             return f"an operator is missing before '{token}'. An imaginary number is written {previous[0]}j.", span
         if token in _CLAUSES:
             return f"'{token}' cannot stand here. {_CLAUSES[token]}", span
         unit = f". If {token} is a unit: {_WHERE_UNITS_GO}" if re.search(r"(^|= )[-+0-9.eE]+ $", text[:start]) else ""
         return f"an operator is missing before '{token}'. A product needs its '*': {previous[0]}*{token}{unit}", span
+    if token == ">" and before.endswith("-"):
+        return f"'->' has no meaning here. {_CLAUSES['as']}", span
+    if token.type == "OPEN_VECTOR" and before.endswith(" on"):
+        return f"'on' takes the name of a boundary. {_CLAUSES['in']}", span
+    if token.type == "COMMA" and re.match(r", ?[-\w.]+ ?[<>]", text[start:]):
+        return f"this comma is outside a function's brackets. {_CLAUSES['for']}", span
     if token.type == "EQUALS":
         if re.search(r"\b(where|if)\b", before):
             hint = "To name a face, write 'where x <= 0', or fix its coordinate, as in u(0, t)."

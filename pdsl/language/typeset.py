@@ -12,8 +12,7 @@ from typing import Any
 from sympy.core.alphabets import greeks
 from sympy.printing.latex import tex_greek_dictionary
 
-from pdsl.language.bounds import INFINITY_NAMES
-from pdsl.language.names import Names
+from pdsl.language.names import INFINITY_NAMES, Names
 from pdsl.language.printing import mesh_summary
 from pdsl.language.quantities import split_quantity
 from pdsl.language.statement import Statement

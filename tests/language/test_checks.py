@@ -127,7 +127,7 @@ def test_a_missing_condition_gets_a_line_that_does(refusal, case, line, keys):
         ("x t | u | u_t = u_xxxx | u(x, 0) = x", "backwards"),
         ("x t | u | u_t = (x - 0.3)*u_xx | u(x, 0) = x; u = 0 on boundary", "backwards"),
         ("x t | u | u_t = u_xx | u(x, 0) = 0; u(0, t) = 0", "x is periodic", {"periodic": "x"}),
-        ("x t | u | u_t = u_xx | u(x, 0) = 0; u(0, t) = u(1, t)", "x is periodic", {"periodic": "x"}),
+        ("x t | u | u_t = u_xx | u(x, 0) = 0; u(0, t) = 2*u(1, t)", "x is periodic", {"periodic": "x"}),
         ("x t | u | u_t = u_xx | u(x, 0) = 0; u = 0 on boundary", "periodic", {"periodic": "x"}),
         ("x | | -u'' = c*u | u = 0 on box; integral(u^2, x, 0, 1) = 1", "eigenvalue: c", EIGENVALUE),
         ("x | | -u'' = c*u | u = 0 on box", "eigenvalue: c", EIGENVALUE),

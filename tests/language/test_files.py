@@ -64,7 +64,6 @@ ALIASES = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" f
         (ROD + "fields: v\n", "line 9: 'fields' is given twice; it is also on line 2"),
         (ROD.replace("parameters", "paramters"), "line 3: unknown key 'paramters'. Did you mean 'parameters'?"),
         (ROD + "  - u(0, t) = 1\n", "line 9: this contradicts line 7"),
-        (ROD.replace("L: 2", "L: max(1, 2)"), "line 3: inside [...] or {...} a comma ends the item"),
         (ROD.replace("L: 2", "L: 2,5"), "decimal point"),
         (ROD.replace("L: 2", "L:2"), "a colon and a space"),
         (ROD.replace("L: 2", "L: "), "line 3: expected a number or an expression"),

@@ -69,7 +69,7 @@ def test_sympy_expression(rod, expression, text):
 @pytest.mark.parametrize(
     ("expression", "words"),
     [
-        (sp.oo, "Infinity stands alone"),
+        (sp.oo, "infinity stands alone"),
         (sp.gamma(x), "no counterpart"),
         (sp.Symbol("x - t"), "not a name"),
         (sp.Integral(x, x), "limits"),

@@ -15,8 +15,9 @@ from pdsl.language.checks.needs import ConditionCount, CoupledFields
 from pdsl.language.errors import ProblemError
 from pdsl.language.numeric import Point
 from pdsl.language.printing import mesh_note, number_text, place_text, to_text
-from pdsl.language.statement import BOUNDARY, Relation, Statement
+from pdsl.language.statement import BOUNDARY, TIME, Relation, Statement
 from pdsl.language.symbols import JetVariable, jet_variables
+from pdsl.language.ties import tied
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,9 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
         return f"{to_text(jet.symbol, statement, gap.fixed)} = 0{clause}"
 
     stress = _stress_of(system, field) if coordinate in statement.space else None
-    if stress:
+    if any(tied(statement, condition, coordinate) for condition in gap.serving):
+        advice = f"If the fields repeat along {coordinate}, add 'periodic: {coordinate}'. Otherwise add: {line(order)}"
+    elif stress:
         traction = f"dot({stress}, normal)"
         place = gap.surface or _face_text(statement, gap.fixed)
         place += " where ..." if gap.surface and is_part_of_place else ""
@@ -76,6 +79,9 @@ def missing_condition(system: CoupledFields, needs: ConditionCount, coordinate: 
         advice = f"At a wall or an inlet, give its value. At an outlet, add a line such as: {line(1)}"
     else:
         advice = f"Add a line such as: {line(order)}"
+        is_bare = not any(set(condition.fixed) - {TIME} for condition in statement.conditions)
+        if all(statement.infinite.get(coordinate, [False])) and is_bare and not order:
+            advice += f". For all sides at once, write: {whole} = 0 on boundary"
     return ProblemError(f"{message}. {advice}{mesh_note(statement)}", whole_file(statement))
 
 
