@@ -65,6 +65,11 @@ class Plan:
         return False
 
     @cached_property
+    def widest_coupling(self) -> int:
+        """The most fields that one equation holds. In a large system, far fewer than all make its Jacobian sparse."""
+        return max(len({jet.field for jet in jet_variables(field.residual)}) or 1 for field in self.fields.values())
+
+    @cached_property
     def is_linear(self) -> bool:
         """Whether every equation and condition is affine in the fields."""
         for relation in self.lowered.relations:

@@ -4,7 +4,9 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGE = "".join((DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "vectors", "shapes", "units"))
+PAGE = "".join(
+    (DOCS / f"{name}.md").read_text(encoding="utf-8") for name in ("language", "vectors", "complex", "shapes", "units")
+)
 
 
 @pytest.mark.parametrize("text", re.findall(r"```yaml\n(.*?)```", PAGE, re.DOTALL), ids=lambda text: text[:20])
