@@ -11,14 +11,11 @@ method.
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import Integral, JetVariable, jet_variables, symbol
-from pdsl.numerics.assignment import assign
+from pdsl.numerics.assignment import assign_sparse
 
 _ORDER_WEIGHT = 100  # beyond any order, so that the orders along other coordinates only break ties
-_ABSENT_COST = 1e5  # of pairing a field with an equation that does not hold it, which is the last resort
 
 
 class Unsupported(Exception):
@@ -53,19 +50,23 @@ def match(statement: Statement, grid: Sequence[str], along: Sequence[str]) -> di
     """
     fields = list(statement.fields)
     equations = statement.equations
-    costs = np.full((len(fields), len(equations)), np.inf)
+    rows = {name: row for row, name in enumerate(fields)}
+    spans = [frozenset(statement.fields[name]) & set(grid) for name in fields]
+    costs: list[dict[int, float]] = [{} for _ in fields]
     orders = [highest_orders(equation, along) for equation in equations]
     for column, equation in enumerate(equations):
-        overall = highest_orders(equation, statement.coordinates)
-        for row, name in enumerate(fields):
-            if set(equation.free) & set(grid) != set(statement.fields[name]) & set(grid):
-                continue
-            if name in overall:
-                costs[row, column] = -_ORDER_WEIGHT * orders[column][name] - overall[name]
-            else:
-                costs[row, column] = _ABSENT_COST
-    pairs = assign(costs)
-    if len(pairs) < max(costs.shape):
+        for name, overall in highest_orders(equation, statement.coordinates).items():
+            if name in rows and set(equation.free) & set(grid) == spans[rows[name]]:
+                costs[rows[name]][column] = -_ORDER_WEIGHT * orders[column][name] - overall
+    matched = dict(assign_sparse(costs))
+    # As a last resort, a field is paired with an equation that does not hold it.
+    spare = sorted(set(range(len(equations))) - set(matched.values()))
+    for row in sorted(set(rows.values()) - set(matched)):
+        for column in [column for column in spare if set(equations[column].free) & set(grid) == spans[row]][:1]:
+            matched[row] = column
+            spare.remove(column)
+    pairs = sorted(matched.items())
+    if len(pairs) < max(len(fields), len(equations)):
         raise Unsupported("each field needs one equation over the same coordinates")
     return {fields[row]: Order(orders[column].get(fields[row], 0), equations[column]) for row, column in pairs}
 
@@ -93,9 +94,7 @@ def _with_memory(statement: Statement, found: Order, field: str, name: str) -> O
         for jet in jet_variables(term)
         if jet.field == field and (name, term.args[1].name) in jet.at
     ]
-    given = sum(
-        name in c.fixed and any(jet.field == field for jet in jet_variables(c.residual)) for c in statement.conditions
-    )
+    given = sum(name in condition.fixed for condition in statement.conditions_of[field])
     return Order(max(found.order, min(given, max(remembered, default=0))), found.equation)
 
 

@@ -62,8 +62,10 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
         balances = [_Balance(statement, relation) for relation in statement.relations]
         offsets: dict[str, float] = {}
         sizes: dict[str, float] = {}
+        of_relation = {id(relation): balance for relation, balance in zip(statement.relations, balances)}
         for name in statement.fields:
-            offsets[name], spread = _named_values(statement, name, balances[len(statement.equations) :])
+            own = [of_relation[id(condition)] for condition in statement.conditions_of[name]]
+            offsets[name], spread = _named_values(statement, name, own)
             sizes[name] = spread if spread > _ROUNDING * abs(offsets[name]) else 0.0
         responses = [balance.response(offsets) for balance in balances]
     # A field must vary enough to answer the forcing of each relation that it leads.
@@ -71,12 +73,33 @@ def field_scales(statement: Statement) -> Mapping[str, Scale]:
         for name in balance.leading:
             if gains[name] > 0 and forcing / gains[name] > _ROUNDING * abs(offsets[name]):
                 sizes[name] = max(sizes[name], balance.limited(name, offsets, forcing / gains[name]))
-    # One that nothing forces is moved by the others. Each round passes sizes one link down a chain of couplings.
-    coupling = {name: [gains for _, gains in responses if gains.get(name, 0) > 0] for name in sizes}
-    for _ in statement.fields:
-        sizes = {name: size or _induced(name, sizes, coupling[name]) for name, size in sizes.items()}
+    sizes = _with_induced(sizes, [gains for _, gains in responses])
+    # The parts of a complex field turn into each other, and either may be zero.
+    for parts in statement.complex_fields.values():
+        sizes |= dict.fromkeys(parts, max(sizes[part] for part in parts))
     fallback = max(sizes.values()) or 1.0
     return {name: Scale(offsets[name], size or abs(offsets[name]) or fallback) for name, size in sizes.items()}
+
+
+def _with_induced(sizes: Mapping[str, float], responses: list[dict[str, float]]) -> dict[str, float]:
+    """The sizes, in which a field that nothing forces gets the size that the others induce.
+
+    `responses` has the fields' gains in each relation. Each round passes sizes one link down a chain of couplings.
+    """
+    coupling: dict[str, list[dict[str, float]]] = {name: [] for name in sizes}
+    moves = {name: set[str]() for name in sizes}  # the fields that each may move
+    for gains in responses:
+        for name in (name for name, gain in gains.items() if gain > 0):
+            coupling[name].append(gains)
+            for other in gains:
+                moves[other].add(name)
+    found = dict(sizes)
+    waiting = set(sizes)
+    while waiting:
+        induced = {name: _induced(name, found, coupling[name]) for name in waiting if not found[name]}
+        found |= induced
+        waiting = set().union(*(moves[name] for name, size in induced.items() if size))
+    return found
 
 
 def _named_values(statement: Statement, name: str, conditions: "list[_Balance]") -> tuple[float, float]:
@@ -163,7 +186,7 @@ class _Balance:
 
     def response(self, offsets: Mapping[str, float]) -> tuple[float, dict[str, float]]:
         """The residual that the constant fields leave, and how much a unit variation of each field changes it."""
-        residual, partials = self._evaluate({name: np.full(self._count, value) for name, value in offsets.items()})
+        residual, partials = self._evaluate(self._at_rest(offsets))
         gains = {jet.field: 0.0 for jet in self._jet_variables}
         for jet, values in zip(self._jet_variables, partials):
             gains[jet.field] += self._typical(values * self._steepness(jet))
@@ -174,7 +197,7 @@ class _Balance:
 
         A size that comes from the linearised relation is far too large where a nonlinear term, such as T^4, takes over.
         """
-        rest = {field: np.full(self._count, value) for field, value in offsets.items()}
+        rest = self._at_rest(offsets)
         with np.errstate(all="ignore"):
             forcing = self._evaluate(rest)[0]
             for _ in range(_DECADES):
@@ -186,7 +209,8 @@ class _Balance:
 
     def thickness(self, scales: Mapping[str, Scale]) -> float:
         """The least length at which the highest derivatives in space are as large as those of some lower order."""
-        partials = self._evaluate({name: np.full(self._count, scale.offset) for name, scale in scales.items()})[1]
+        offsets = {jet.field: scales[jet.field].offset for jet in self._jet_variables}
+        _, partials = self._evaluate(self._at_rest(offsets))
         sizes: dict[int, float] = {}
         for jet, values in zip(self._jet_variables, partials):
             if set(jet.derivative) <= set(self._statement.space) and (size := self._typical(values)):
@@ -196,6 +220,10 @@ class _Balance:
             (sizes[top] / size) ** (1 / (top - order)) for order, size in sizes.items() if order < top and top > 1
         ]
         return min(lengths, default=np.inf)
+
+    def _at_rest(self, offsets: Mapping[str, float]) -> dict[str, Floats]:
+        """The values at the points of the relation's own fields, each constant at its level."""
+        return {jet.field: np.full(self._count, offsets[jet.field]) for jet in self._jet_variables}
 
     def _steepness(self, jet: JetVariable) -> Floats | float:
         """The size of that derivative of a typical variation of size one.

@@ -61,13 +61,14 @@ class Kernel:
 
         `absorbs_overflow` tells whether an expression may be finite although a part of it overflows.
         """
-        self._parameters: dict[str, Any] = {name: np.float64(value) for name, value in statement.parameters.items()}
+        self._expressions = tuple(part if isinstance(part, Expr) else sympy.S(part) for part in expressions)
+        used = sorted({name for part in self._expressions for name in _names_in(part) if name in statement.parameters})
+        self._parameters: dict[str, Any] = {name: np.float64(statement.parameters[name]) for name in used}
         inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
         self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
         self._defaults = tuple(self._parameters.values())
         self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
         self._statement = statement
-        self._expressions = tuple(part if isinstance(part, Expr) else sympy.S(part) for part in expressions)
         self._inputs = inputs
         self._absorbs_overflow = any(map(absorbs_overflow, self._expressions))
         self._on_torch: dict[Any, tuple[Compiled, dict[str, Array]]] = {}
@@ -78,7 +79,7 @@ class Kernel:
         `parameters` replaces the values of some parameters, or expansions, by name. There is a result for each
         expression.
         """
-        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        values = _replaced(self._parameters, parameters) if parameters else self._defaults
         return self._on_numpy(*arrays, *values)
 
     def on_torch(
@@ -98,7 +99,7 @@ class Kernel:
             else:
                 self._on_torch[key] = _bind(code, library), defaults
         function, defaults = self._on_torch[key]
-        return function(*tensors, *{**defaults, **(parameters or {})}.values())
+        return function(*tensors, *_replaced(defaults, parameters or {}))
 
     def bound_to(self, library: Mapping[str, Any]) -> Compiled:
         """The plain code with its operations taken from `library`: a function of the inputs, then the parameters."""
@@ -109,7 +110,7 @@ class Kernel:
 
         Every result has slopes if all the intervals do, a constant one too. Callers silence numpy's warnings.
         """
-        values = {**self._parameters, **parameters}.values() if parameters else self._defaults
+        values = _replaced(self._parameters, parameters) if parameters else self._defaults
         results = self._on_intervals(*intervals, *values)
         zero = next((part * 0.0 for part in intervals if isinstance(part, Interval)), Interval(0.0, 0.0))
         return [result if isinstance(result, Interval) else zero + result for result in results]
@@ -172,6 +173,17 @@ def _bind_extended(code: Any, functions: dict[str, Any]) -> Compiled:
     """The same for a library over `Extended` numbers, with the results turned back into ordinary ones."""
     function = _bind(code, functions)
     return lambda *arguments: list(map(plain, function(*(on_plain(a) if callable(a) else a for a in arguments))))
+
+
+@lru_cache(maxsize=4096)
+def _names_in(expression: Expr) -> frozenset[str]:
+    """The names of an expression's symbols. A kernel takes only the parameters among them, of perhaps thousands."""
+    return frozenset([expression.name]) if expression.is_Symbol else frozenset().union(*map(_names_in, expression.args))
+
+
+def _replaced(defaults: Mapping[str, Array], given: Mapping[str, Array]) -> list[Array]:
+    """The default values in their order, with those that are given in their place."""
+    return [given.get(name, value) for name, value in defaults.items()]
 
 
 def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Expr, ...]:

@@ -39,7 +39,8 @@ def singular_problem() -> ProblemError:
     """The error for a linear problem whose homogeneous part has a solution other than zero."""
     return ProblemError(
         "the problem has either no solution or infinitely many: without its sources it has a solution other than zero, "
-        "as at a resonance. Change a parameter or a condition. Eigenproblems are not supported yet."
+        "as at a resonance. Change a parameter or a condition. To find such values of a parameter, name it under "
+        "'eigenvalue'."
     )
 
 

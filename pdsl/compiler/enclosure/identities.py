@@ -13,7 +13,7 @@ from sympy import Expr
 from pdsl.compiler.enclosure.zeros import Box, boxes_of
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, nonlocal_terms, symbol
+from pdsl.language.symbols import If, nonlocal_terms
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 
 _ROUNDING = 1e-12  # by which two coefficients that were worked out in different ways may differ
@@ -30,8 +30,7 @@ def are_identical(statement: Statement, first: Expr, second: Expr, box: Box) -> 
     Any other symbol or integral, parameters apart, may be anything.
     """
     replaced = {term: sympy.Dummy(real=True) for term in (*nonlocal_terms(first), *nonlocal_terms(second))}
-    replaced |= {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
-    first, second = first.xreplace(replaced), second.xreplace(replaced)
+    first, second = (part.xreplace(replaced).xreplace(statement.parameter_values) for part in (first, second))
     return _agree_on_each_branch(first, second, _MOST_SWITCHES) or _agree_by_enclosures(statement, first, second, box)
 
 

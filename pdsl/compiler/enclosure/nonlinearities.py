@@ -43,7 +43,8 @@ class Nonlinearities:
         leaves = [names.get(item, item) for item in inputs]
         varying = frozenset(leaf for leaf, item in zip(leaves, inputs) if with_data or jet_variables(item))
         parts = [part for expression in expressions for part in _cores(_cancelled(expression.xreplace(names)), varying)]
-        self.used = [index for index, leaf in enumerate(leaves) if any(part.has(leaf) for part in parts)]
+        present = set().union(*(part.free_symbols for part in parts))
+        self.used = [index for index, leaf in enumerate(leaves) if leaf in present]
         self._arguments = statement, [part.xreplace(shown) for part in parts], [inputs[index] for index in self.used]
         self.check = ResolutionCheck(*self._arguments, with_data)
 
@@ -61,7 +62,7 @@ def _cores(node: Expr, varying: frozenset[Expr]) -> Iterator[Expr]:
     if is_low_degree(node, varying):
         return
     others = [part for part in node.args if not is_low_degree(part, varying)]
-    if isinstance(node, If) and not node.args[0].has(*varying):
+    if isinstance(node, If) and varying.isdisjoint(node.args[0].free_symbols):
         yield from (If(node.args[0], core, 0) for core in _cores(node.args[1], varying))
         yield from (If(node.args[0], 0, core) for core in _cores(node.args[2], varying))
     elif not (node.is_Add or node.is_Mul) or not others:

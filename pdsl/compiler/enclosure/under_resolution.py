@@ -27,7 +27,7 @@ from pdsl.compiler.enclosure.subterms import denominator, is_low_degree, is_opaq
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, symbol
+from pdsl.language.symbols import JetVariable
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 
@@ -71,15 +71,17 @@ class ResolutionCheck:
         uses = [subterm.use for subterm in self._watched]
         needed = set().union(*(_leaves_in(part, varying) for part in (*terms, *uses)))
         leaves = self.reads = [leaf for leaf in leaves if leaf in needed]
-        self._parameters = [name for name in statement.parameters if any(t.has(symbol(name)) for t in terms + uses)]
+        self._parameters = {atom.name for part in terms + uses for atom in part.free_symbols}
         summands = [(row, part) for row, term in enumerate(terms) if term.is_Add for part in term.args]
         self._sums = np.array([row for row, _ in summands], int)  # for each summand, the number of its term
         self._at_nodes = Kernel(statement, [*leaves, *terms, *(part for _, part in summands)], inputs)
         # A pole makes its term and all that hold it unbounded. Overflow does so too, but in no denominator.
         own = [{signed(part) for s in subterms(term) if (part := denominator(s.term)) is not None} for term in terms]
         divisors = sorted(set().union(*own), key=sympy.default_sort_key)
-        # As (terms, divisors): whether the term is infinite where that divisor vanishes.
-        self._divides = np.array([[divisor in held for divisor in divisors] for held in own], bool)
+        # The numbers of each term and each divisor at whose zeros it is infinite.
+        numbers = {divisor: number for number, divisor in enumerate(divisors)}
+        pairs = [(row, numbers[part]) for row, held in enumerate(own) for part in held]
+        self._divides = np.array(pairs, int).reshape(-1, 2).T
         # Which divisors hold no shaping leaf, and so are known beforehand.
         self._is_given = np.array([not _leaves_in(divisor, shaping) for divisor in divisors], bool)
         tight = [without_exponential_numerators(term, varying) for term in terms]
@@ -132,6 +134,12 @@ class ResolutionCheck:
         rows = zip(terms, uses, least, most)
         return np.array([((t.lower < low) | (t.upper > high)) & (use.upper > 0) for t, use, low, high in rows])
 
+    def _of_divisors(self, flags: Flags) -> Flags:
+        """From flags as (divisors, gaps), those as (terms, gaps) that some divisor of the term has."""
+        found = np.zeros((len(self._watched), flags.shape[1]), bool)
+        np.logical_or.at(found, self._divides[0], flags[self._divides[1]])
+        return found
+
     def _search(self, gaps: "_Gaps") -> Flags:
         """Bisects the gaps that one enclosure did not clear. Flags those with a finite peak, or still in doubt."""
         count = gaps.room.lower.shape[1]
@@ -145,7 +153,7 @@ class ResolutionCheck:
         lowest, highest = corners.min(axis=1), corners.max(axis=1)
         # One of the coordinates alone may vanish at a corner, as in u_r/r, where it magnifies any error of u_r.
         vanished = np.abs(corners).min(axis=1) < _VANISHED * np.abs(corners).max(axis=1)
-        poles = (self._divides & self._is_given) @ vanished
+        poles = self._of_divisors(vanished & self._is_given[:, None])
 
         def enclosed(boxes: Boxes) -> tuple[list[Interval], Flags]:
             """The enclosures of the terms and their uses, and where a term with a denominator is unbounded.
@@ -159,7 +167,7 @@ class ResolutionCheck:
                 np.fmin.at(lowest[row], boxes.owner, values)
                 np.fmax.at(highest[row], boxes.owner, values)
             unbounded = [np.broadcast_to(~term.bounded, len(boxes)) for term in bounds[: len(outside)]]
-            return bounds, np.array(unbounded) & self._divides.any(axis=1, keepdims=True)
+            return bounds, np.array(unbounded) & self._of_divisors(np.ones((len(lowest), 1), bool))
 
         def examine(boxes: Boxes) -> Flags:
             """Flags the boxes to cut further, and records the terms that are seen to leave their room or to have a
@@ -169,7 +177,7 @@ class ResolutionCheck:
             least, most = gaps.room.lower[:, boxes.owner], gaps.room.upper[:, boxes.owner]
             middles = [Interval.of(part.centre) for part in bounds]
             np.logical_or.at(outside.T, boxes.owner, self._beyond(middles, least, most).T)
-            vanishing = self._divides @ ((lowest <= 0) & (highest >= 0))[:, boxes.owner]
+            vanishing = self._of_divisors((lowest <= 0) & (highest >= 0))[:, boxes.owner]
             np.logical_or.at(poles.T, boxes.owner, (unbounded & vanishing).T)
             # Once a point outside is found, only unbounded boxes are followed, to tell a pole from a peak.
             followed = self._beyond(bounds, least, most) & (unbounded | ~outside[:, boxes.owner])

@@ -116,7 +116,7 @@ def _profiles(statement: Statement) -> dict[Expr, list[Expr]]:
 
 def _is_level(statement: Statement, expression: Expr) -> bool:
     """Whether it is smooth, as an input of a network must be, and follows no single coordinate."""
-    names = {atom.name for atom in expression.free_symbols} - set(statement.parameters)
+    names = {atom.name for atom in expression.free_symbols if atom.name not in statement.parameters}
     smooth = all(isinstance(subterm.term, _SMOOTH) for subterm in subterms(expression))
     return smooth and len(names) > 1 and names <= set(statement.space) - set(statement.periodic)
 
