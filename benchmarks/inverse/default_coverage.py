@@ -10,7 +10,6 @@ import numpy as np
 from scipy import linalg
 
 from pdsl import PdslError, Problem
-from pdsl.results.readings.bands import confidence_band
 
 RATE = 0.7
 START = 80.0
@@ -55,7 +54,7 @@ def fitted(readings):
     solution = Problem(**DECAY, data={"t": TIMES, "c": readings}).solve()
     rows = [(found.value, found.stderr, *found.interval()) for found in solution.parameters.values()]
     derived = solution["c"].read(t=LATER)
-    return [*rows, (derived.value, derived.error, *confidence_band(solution["c"], 0.95, {"t": LATER}))]
+    return [*rows, (derived.value, derived.error, *solution["c"].band(t=LATER))]
 
 
 def study(kind, draws):

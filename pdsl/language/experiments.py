@@ -19,10 +19,12 @@ from pdsl.language.calculus import dependence
 from pdsl.language.each import grouping_columns, label_of, members_for
 from pdsl.language.errors import ProblemError, outside
 from pdsl.language.headers import advice_on_columns
-from pdsl.language.readings import Floats, Readings
+from pdsl.language.readings import MODE, Floats, Readings
 from pdsl.language.scope import Scope
 from pdsl.language.statement import NEARNESS, Frozen, Statement
 from pdsl.language.symbols import Integral
+
+_OF_MODES = "mode#"  # no name of the user's can be spelt so
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +39,12 @@ class Observed:
     rows: NDArray[np.intp]
     points: Mapping[str, Floats]
     values: Floats
-    given: Mapping[str, Floats] = field(default_factory=dict)  # the columns of the data that its noise mentions
+    given: Mapping[str, Floats] = field(default_factory=dict)  # the columns that its noise mentions, and any of modes
+
+    @property
+    def modes(self) -> NDArray[np.intp]:
+        """In an eigenproblem, the number of each reading's mode, from 1 for the eigenvalue nearest to zero. Else 1."""
+        return self.given[_OF_MODES].astype(np.intp) if _OF_MODES in self.given else np.ones(len(self.rows), np.intp)
 
     def only(self, kept: NDArray[np.bool_]) -> "Observed":
         """The readings that are flagged."""
@@ -103,7 +110,7 @@ def at_values(statement: Statement, values: Mapping[str, object]) -> Statement:
     declared = statement.source["unknowns"]
     moved = {name: {**declared[name], "guess": repr(value)} for name, value in constants.items()}
     source = {**statement.source, "unknowns": {**declared, **moved}}
-    if statement.placing:
+    if statement.placing or statement.moving:  # a solution's domain is the one that its bounds swept
         return replace(lower_statement(Scope({**source, "data": statement.data})), expansions=expansions)
     parameters = Frozen({**statement.parameters, **constants})
     return replace(statement, source=source, parameters=parameters, expansions=expansions)
@@ -157,4 +164,19 @@ def _observed(statement: Statement, data: Readings, name: str, rows: NDArray[np.
             raise data.fault(f"{message} Widen the domain, or remove the row.", rows[beyond.argmax()])
     known = {*statement.domain, *statement.parameters, name}
     given = {column: _complete(data, column, rows) for column in data.columns if column in needed - known}
+    if statement.eigenvalue:
+        given[_OF_MODES] = _mode_numbers(data, rows, has_places=bool(points))
     return Observed(name, expression, rows, points, data.columns[name][rows], given)
+
+
+def _mode_numbers(data: Readings, rows: NDArray[np.intp], has_places: bool) -> Floats:
+    """The mode that each of these readings is of. Without a column for that, it is the first, if that is clear."""
+    if MODE not in data.columns:
+        if len(rows) > 1 and not has_places:
+            raise ProblemError(f"say which mode each reading is of, in a column '{MODE}' that counts them from 1.")
+        return np.ones(len(rows))
+    numbers = _complete(data, MODE, rows)
+    if (faulty := (numbers < 1) | (numbers != numbers.round()) | (MODE in data.labels)).any():
+        message = f"'{MODE}' counts the modes by whole numbers, from 1 for the eigenvalue that is nearest to zero."
+        raise data.fault(message, rows[faulty.argmax()])
+    return numbers

@@ -10,6 +10,8 @@ from pdsl.language.errors import Origin, ProblemError
 
 Floats = NDArray[np.float64]
 
+MODE = "mode"  # in an eigenproblem, the column that numbers the mode of each row
+
 
 @dataclass(frozen=True, eq=False)
 class Readings:

@@ -94,7 +94,9 @@ def read_noise(scope: Environment, observed: tuple[str, ...]) -> dict[str, Expr]
     """Each column's deviation, in which the column's own symbol stands for the fitted value."""
     stated = scope.source.get("noise", {})
     observable = [name for name, kind in scope.names.kinds.items() if kind in ("field", "defined name")]
-    texts = stated if isinstance(stated, Mapping) else dict.fromkeys(observed or scope.names.fields, stated)
+    observable += [scope.names.eigenvalue] if scope.names.eigenvalue else []
+    real_fields = [name for name in scope.names.fields if name in observable]
+    texts = stated if isinstance(stated, Mapping) else dict.fromkeys(observed or real_fields, stated)
     noise = {}
     for name, text in texts.items():
         if name not in (observed or observable):

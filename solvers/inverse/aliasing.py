@@ -42,7 +42,7 @@ def find_aliases(best: Iterate, solutions: list[Solution]) -> Aliases:
     problem = best.problem
     space = problem.space
     found = Aliases([], [])
-    if space.expansions or problem.model.affine:
+    if space.expansions or problem.model.affine or solutions[0].statement.eigenvalue:
         return found
     observed, rows = max(problem.likelihood.blocks, key=lambda block: len(block[0].rows))
     owners = zip(problem.likelihood.experiments, solutions)

@@ -8,9 +8,10 @@ A reading is a measured value, which the model predicts from the `values` of the
 error is estimated and audited. A bracket is the values with one constant or coefficient moved down and up.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,8 +25,16 @@ from pdsl.results.points import listing
 from pdsl.solvers.discretisation.parameter_derivatives import Bracket, Values, brackets, flattened
 from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolvable, jacobians_agree
 
-Fields = Mapping[str, Field]
-Solve = Callable[[Statement, float, bool], Fields]  # to a tolerance, and whether the answer must be checked
+
+class Solved(NamedTuple):
+    """A solution's fields, with the statement that they are read in. That of a mode holds its eigenvalue."""
+
+    statement: Statement
+    fields: Mapping[str, Field]
+
+
+# To a tolerance, and whether the answer must be checked. It gives one solution, or all the modes that were measured.
+Solve = Callable[[Statement, float, bool], Sequence[Solved]]
 
 _LEAST_TOL = 1e-10
 _STEP = 0.3  # of an unknown's size, times the cube root of tol, which most solves beat by far
@@ -65,9 +74,7 @@ class BlackBoxModel(ForwardModel):
     precision = 1e-3
 
     def __init__(self, experiment: Experiment, solve: Solve, tol: float, cheap_tol: float) -> None:
-        """`experiment` has the problem and its observed columns, and `solve` returns the fields of a problem at trial
-        values.
-        """
+        """`experiment` has the problem and its observed columns, and `solve` solves it at trial values."""
         self.experiment = experiment
         self.solve = solve
         self.accuracy = _Accuracy(tol)
@@ -128,8 +135,8 @@ class BlackBoxModel(ForwardModel):
             try:
                 statement = at_values(self.experiment.statement, values)
                 check_inside(self.experiment, statement)
-                fields = self.solve(statement, trials.accuracy.tol, trials.accuracy.checked)
-                trials.readings[key] = readings_of(self.experiment, statement, fields)
+                solved = self.solve(statement, trials.accuracy.tol, trials.accuracy.checked)
+                trials.readings[key] = readings_of(self.experiment, solved)
             except PdslError as failure:
                 raise Unsolvable(str(failure).rstrip(".")) from None
         return trials.readings[key]
@@ -179,10 +186,12 @@ def _doubtful(prediction: Prediction) -> list[str]:
 def _expression(experiment: Experiment, statement: Statement, index: int) -> object:
     """The expression of the experiment's observed column `index`, for a statement at trial values.
 
-    Unknowns that set a boundary or a place (`placing`) are compiled in as numbers, so it is then parsed again.
+    Unknowns that set a boundary or a place (`placing`) are compiled in as numbers, so it is then parsed again. So is
+    one of a mode, whose eigenvalue may be complex.
     """
     observed = experiment.observed[index]
-    return Scope(statement.source).expression(observed.name) if statement.placing else observed.expression
+    is_parsed_again = statement.placing or statement.eigenvalue
+    return Scope(statement.source).expression(observed.name) if is_parsed_again else observed.expression
 
 
 def check_inside(experiment: Experiment, statement: Statement) -> None:
@@ -197,10 +206,15 @@ def check_inside(experiment: Experiment, statement: Statement) -> None:
             raise statement.data.fault("this reading lies outside the domain.", observed.rows[outside.argmax()])
 
 
-def readings_of(experiment: Experiment, statement: Statement, fields: Fields) -> Floats:
-    """The predicted readings as one vector: each observed expression of the solved `fields`, at its places."""
+def readings_of(experiment: Experiment, solved: Sequence[Solved]) -> Floats:
+    """The predicted readings as one vector: each observed expression at its places, in the solution or in its mode."""
     parts = []
     for index, observed in enumerate(experiment.observed):
-        values = evaluate(statement, _expression(experiment, statement, index), fields, observed.points)
-        parts.append(np.broadcast_to(values, len(observed.rows)))
+        values = np.empty(len(observed.rows))
+        for number in np.unique(observed.modes):
+            statement, fields = solved[number - 1]
+            rows = observed.modes == number
+            points = {name: places[rows] for name, places in observed.points.items()}
+            values[rows] = evaluate(statement, _expression(experiment, statement, index), fields, points)
+        parts.append(values)
     return np.concatenate(parts)

@@ -23,16 +23,19 @@ from pdsl.numerics.cosines import Expansion
 from pdsl.results.fit import FitResult
 from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
+from pdsl.solvers import reformulation
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
 from pdsl.solvers.discretisation.parameter_derivatives import Values
 from pdsl.solvers.inverse.aliasing import find_aliases
-from pdsl.solvers.inverse.black_box import BlackBoxModel, Fields, check_inside
+from pdsl.solvers.inverse.black_box import BlackBoxModel, Solved, check_inside
 from pdsl.solvers.inverse.correlation import with_correlation
-from pdsl.solvers.inverse.diagnostics import diagnose, faults_of, needs_more_terms
+from pdsl.solvers.inverse.diagnostics import diagnose
 from pdsl.solvers.inverse.empirical_bayes import EmpiricalBayes
 from pdsl.solvers.inverse.forward_error import WHERE_CHEAP, WHERE_COSTLY, ForwardCheck, check_forward_error
 from pdsl.solvers.inverse.forward_model import ForwardModel, JointModel, Unsolvable
+from pdsl.solvers.inverse.goodness import faults_of, needs_more_terms
 from pdsl.solvers.inverse.identifiability import check_determined
+from pdsl.solvers.inverse.jumping_model import JumpingModel, has_moving_jumps
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.multistart import Multistart
 from pdsl.solvers.inverse.outliers import with_robust_weights
@@ -48,7 +51,13 @@ from pdsl.solvers.settings import make_task
 from pdsl.solvers.solving import solve
 
 # These are fitted by differences of whole solves, which need nothing of them but that they can be solved.
-_KINDS = (ProblemKind.EVENTS, ProblemKind.DELAY, ProblemKind.MOVING_BOUND, ProblemKind.POINT_SOURCE)
+_KINDS = (
+    ProblemKind.EIGENVALUE,
+    ProblemKind.EVENTS,
+    ProblemKind.DELAY,
+    ProblemKind.MOVING_BOUND,
+    ProblemKind.POINT_SOURCE,
+)
 _RIVALS = 2  # other minima that are followed up when the model of the noise changes
 _LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
@@ -186,10 +195,22 @@ class FitRun:
             task.tick("solving")  # if it ran out of time, so has the fit
             raise
 
-    def _trial_fields(self, statement: Statement, tol: float, checked: bool) -> Fields:
-        """The solved fields at trial values, for a black box. Unless `checked`, the method may skip the check."""
-        fields = None if checked else self.solver.unchecked_fields(statement, replace(self.task, tol=tol))
-        return fields or self._solve(statement, tol).fields
+    def _solve_all(self, statement: Statement, tol: float) -> list[Solution]:
+        """The checked solution, or for an eigenproblem the checked modes up to the highest that was measured."""
+        if not statement.eigenvalue:
+            return [self._solve(statement, tol)]
+        count = max(int(observed.modes.max()) for observed, _ in self.likelihood.blocks)
+        try:
+            return reformulation.modes(statement, count, 0, self.solver, replace(self.task, tol=tol))
+        except ConvergenceError:
+            self.task.tick("solving")  # if it ran out of time, so has the fit
+            raise
+
+    def _trial(self, statement: Statement, tol: float, checked: bool) -> list[Solved]:
+        """What is solved at trial values, for a black box. Unless `checked`, the method may skip the check."""
+        if not checked and (fields := self.solver.unchecked_fields(statement, replace(self.task, tol=tol))):
+            return [Solved(statement, fields)]
+        return [Solved(solution.statement, solution.fields) for solution in self._solve_all(statement, tol)]
 
     def _model_of(self, some: Sequence[Experiment]) -> ForwardModel:
         """The forward model of these experiments: for each the method's own, or else differences of whole solves."""
@@ -198,7 +219,8 @@ class FitRun:
             needs_whole_solves = experiment.statement.kinds or moves_a_place(experiment.statement)
             own = None if needs_whole_solves else self.solver.forward_model(experiment, self.task)
             tol = self.task.tol
-            models.append(own or BlackBoxModel(experiment, self._trial_fields, tol, self.effort.cheap_share * tol))
+            by_solves = JumpingModel if has_moving_jumps(experiment.statement) else BlackBoxModel
+            models.append(own or by_solves(experiment, self._trial, tol, self.effort.cheap_share * tol))
         return models[0] if len(models) == 1 else JointModel(models)
 
     def _best_search(self) -> Multistart:
@@ -263,12 +285,12 @@ class FitRun:
     def _settled(self, best: Iterate, others: Sequence[Iterate]) -> tuple[ForwardCheck, Sequence[Iterate]]:
         """The fit once its forward error is small and its noise is modelled, with the other minima under that model."""
         # The solver's own error must be out of the residuals before they are read for outliers or for correlation.
-        check = check_forward_error(best, self._solve, self.task.tol, self.effort)
+        check = check_forward_error(best, self._solve_all, self.task.tol, self.effort)
         for refit in (with_robust_weights, _with_dependent_errors):
             refitted = refit(check.best)
             if refitted is not check.best:
                 best, *others = _minima_under(refitted, others)
-                check = check_forward_error(best, self._solve, check.tol, self.effort)
+                check = check_forward_error(best, self._solve_all, check.tol, self.effort)
         return check, others
 
     def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:

@@ -18,7 +18,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.experiments import at_values
 from pdsl.language.statement import Statement
 from pdsl.results.solution import Solution
-from pdsl.solvers.inverse.black_box import readings_of
+from pdsl.solvers.inverse.black_box import Solved, readings_of
 from pdsl.solvers.inverse.likelihood import Likelihood
 from pdsl.solvers.inverse.scoring import Iterate, fisher_scoring
 
@@ -74,16 +74,21 @@ class ForwardCheck(NamedTuple):
 
 
 def check_forward_error(
-    best: Iterate, solve: Callable[[Statement, float], Solution], tol: float, effort: Effort
+    best: Iterate, solve: Callable[[Statement, float], list[Solution]], tol: float, effort: Effort
 ) -> ForwardCheck:
-    """Tightens the model and fits again, until it agrees with solves that start at `tol`, or the rounds run out."""
+    """Tightens the model and fits again, until it agrees with solves that start at `tol`, or the rounds run out.
+
+    `solve` gives one checked solution, or one for each mode that was measured.
+    """
     problem = best.problem
     for attempt in range(_ROUNDS):
         values = best.prediction.values
         experiments = problem.likelihood.experiments
         # Solved afresh and audited, so that they share nothing with the discretisation that the search froze.
-        solutions = [solve(at_values(experiment.statement, values), tol) for experiment in experiments]
-        readings = [readings_of(each, own.statement, own.fields) for each, own in zip(experiments, solutions)]
+        modes = [solve(at_values(experiment.statement, values), tol) for experiment in experiments]
+        solutions = [own[0] for own in modes]
+        solved = [[Solved(solution.statement, solution.fields) for solution in own] for own in modes]
+        readings = list(map(readings_of, experiments, solved))
         error = _forward_error(best, np.concatenate(readings))
         excess = error.excess
         may_lower_the_floor = excess <= 1 and effort is WHERE_CHEAP and attempt < _ROUNDS - 2

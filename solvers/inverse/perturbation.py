@@ -22,8 +22,10 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.fit import FitResult, Profile
 from pdsl.results.solution import Solution
+from pdsl.solvers import reformulation
 from pdsl.solvers.base import OutOfTime
 from pdsl.solvers.discretisation.parameter_derivatives import Values, columns_of, flattened, size_of
+from pdsl.solvers.inverse.black_box import Solved
 from pdsl.solvers.methods import choose
 from pdsl.solvers.settings import make_task
 from pdsl.solvers.solving import solve
@@ -57,20 +59,28 @@ def _profiles(statement: Statement, fit: FitResult, tol: float, names: Sequence[
 class _PerturbedProblem:
     """The problem with its unknowns moved by `step` standard errors along one direction."""
 
-    statement: Statement
+    stated: Statement
     step: float
     tol: float
 
+    @property
+    def statement(self) -> Statement:
+        """A mode's holds its eigenvalue, and a moving domain is that which was swept, so those need a solve."""
+        return self._solved.statement if reformulation.is_needed(self.stated) and self._solved else self.stated
+
     def fields(self) -> Mapping[str, Field] | None:
-        return self._fields
+        return self._solved.fields if self._solved else None
 
     @cached_property
-    def _fields(self) -> Mapping[str, Field] | None:
+    def _solved(self) -> Solved | None:
         """Its solution, or None if none is found. Only a difference is wanted, so it need not be checked."""
         task = make_task(self.tol, defaults.SEED, defaults.MAX_SECONDS, defaults.DEVICE)
         with suppress(PdslError, OutOfTime), one_blas_thread(), np.errstate(all="ignore"):
-            solver = choose(self.statement, defaults.METHOD)
-            return solver.unchecked_fields(self.statement, task) or solve(self.statement, solver, tol=self.tol).fields
+            solver = choose(self.stated, defaults.METHOD)
+            if fields := solver.unchecked_fields(self.stated, task):
+                return Solved(self.stated, fields)
+            solution = solve(self.stated, solver, tol=self.tol)
+            return Solved(solution.statement, solution.fields)
         return None
 
 

@@ -22,7 +22,7 @@ from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 
 _LEVEL = 0.95
 _LOOSE = 0.07  # of the value or the range: a smaller standard error is taken as it is
-_APART = 1.3  # the ratio to a half interval at which the profile's is worth telling
+_APART = 1.3  # the ratio to the usual half interval at which the profile's is worth telling
 _REFUTED = 1 / 3  # of the usual half interval: a profile that is narrower on both sides refutes the standard error
 _NONLINEAR = 0.5  # standard errors, by which the readings leave their tangent at the edge of the intervals
 _TRUSTED_DECREASE = 5.0  # times the critical rise: the Gauss-Newton model is not believed for more
@@ -44,6 +44,12 @@ class ProfileInterval:
     closed: tuple[bool, bool]  # an open end is only the farthest value that was tried
     sides: tuple[float, float]  # the multiples of the standard error that reach each end
 
+    def departs_from(self, estimate: ParameterEstimate) -> bool:
+        """Whether it is so far from the interval of the standard error that the summary should say so."""
+        ratios = np.divide(self.sides, estimate.sides)
+        is_free = [end not in (estimate.lower, estimate.upper) for end in self.ends]
+        return bool(((ratios > _APART) | ((ratios < 1 / _APART) & is_free)).any())
+
     def note(self, name: str) -> str:
         """The sentence on this interval for the fit's summary."""
         lower, upper = (f"{end:.3g}{'' if closed else ' or beyond'}" for end, closed in zip(self.ends, self.closed))
@@ -58,28 +64,44 @@ def is_loose(estimate: ParameterEstimate) -> bool:
     return estimate.stderr >= _LOOSE * min(abs(estimate.value), estimate.upper - estimate.lower)
 
 
-def departing_profiles(
+def nonlinear_intervals(
     best: Iterate, estimates: Mapping[str, ParameterEstimate], covariance_root: Floats
 ) -> dict[str, ProfileInterval]:
-    """The profile intervals that end well beyond those of the standard errors, or well short of them, by constant."""
+    """The profile intervals of those constants within whose errors the readings may not be linear."""
     problem = best.problem
     if (problem.model.affine and best.likelihood.is_least_squares) or problem.space.expansions:
         return {}
     check_all = all(map(is_loose, estimates.values())) or _is_nonlinear(best, covariance_root)
-    found = {}
-    for index, (name, estimate) in enumerate(estimates.items()):
-        if not (check_all or is_loose(estimate)):
-            continue
-        trace = profile_trace(best, index, estimate, covariance_root)
-        wider = replace(estimate, stderr=_APART * estimate.stderr).interval(_LEVEL)
-        if all(1 < _share_by_one_solve(best, index, trace, end, estimate.freedom) < _APART**2 for end in wider):
-            continue
-        profile = profile_interval(best, index, estimate, covariance_root)
-        is_cut = [end in (estimate.lower, estimate.upper) for end in profile.ends]  # as the usual interval is too
-        ratios = np.divide(profile.sides, estimate.sides)
-        if ((ratios > _APART) | ((ratios < 1 / _APART) & np.logical_not(is_cut))).any():
-            found[name] = profile
-    return found
+    return {
+        name: _corrected_interval(best, index, estimate, covariance_root)
+        or profile_interval(best, index, estimate, covariance_root)
+        for index, (name, estimate) in enumerate(estimates.items())
+        if check_all or is_loose(estimate)
+    }
+
+
+def _corrected_interval(
+    best: Iterate, index: int, estimate: ParameterEstimate, covariance_root: Floats
+) -> ProfileInterval | None:
+    """The usual interval, corrected by one solve at each end. None if they show it to be far from the profile's."""
+    trace = profile_trace(best, index, estimate, covariance_root)
+    sides = []
+    for end, usual in zip(estimate.interval(_LEVEL), estimate.sides):
+        share = _share_by_one_solve(best, index, trace, end, estimate.freedom)
+        if share <= 1 and end in (estimate.lower, estimate.upper):
+            sides.append(usual)
+        elif _NEAR_THE_END[0] < share < _NEAR_THE_END[1]:
+            sides.append(_side(estimate, end) / share)
+        else:
+            return None
+    corrected = replace(estimate, sides=(sides[0], sides[1]))
+    return ProfileInterval(corrected.interval(_LEVEL), (True, True), corrected.sides)
+
+
+def _side(estimate: ParameterEstimate, end: float) -> float:
+    """The multiple of the standard error with which the estimate's interval would reach this end."""
+    reach = estimate.value * abs(np.log(end / estimate.value)) if estimate.logarithmic else abs(end - estimate.value)
+    return float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr))
 
 
 def with_observed_curvature(
@@ -120,9 +142,7 @@ def profile_interval(
     across_its_range = not estimate.determined and best.problem.space.logarithmic[index]
     most_bold_steps = _BOLD_STEPS_ACROSS_A_RANGE if across_its_range else _MOST_BOLD_STEPS
     ends, closed = zip(*(_end(best, index, side * trace, estimate.freedom, most_bold_steps) for side in (-1, 1)))
-    value = estimate.value
-    reaches = [value * abs(np.log(end / value)) if estimate.logarithmic else abs(end - value) for end in ends]
-    below, above = (float(reach / (quantile(_LEVEL, estimate.freedom) * estimate.stderr)) for reach in reaches)
+    below, above = (_side(estimate, end) for end in ends)
     unfound = max(below, above) if estimate.determined else np.inf
     return ProfileInterval(ends, closed, (below if closed[0] else unfound, above if closed[1] else unfound))
 

@@ -3,7 +3,13 @@
 import numpy as np
 import pytest
 
-from pdsl.numerics.gauss_newton import BoundedLeastSquares, TrialSteps, gauss_newton, solve_normal_equations
+from pdsl.numerics.gauss_newton import (
+    BoundedLeastSquares,
+    TrialSteps,
+    gauss_newton,
+    secant_update,
+    solve_normal_equations,
+)
 
 NONE = np.zeros(2, bool)
 
@@ -60,3 +66,12 @@ def test_normal_equations_in_very_different_units():
     truth = np.array([[1e9], [2], [3e-9]])
     normals = jacobians.mT @ jacobians
     assert solve_normal_equations(normals, normals @ truth) == pytest.approx(np.tile(truth, (4, 1, 1)), rel=1e-9)
+
+
+def test_a_secant_update_meets_the_curvature_that_it_was_shown():
+    hessian = np.array([[4.0, 1], [1, 3]])
+    rows = np.zeros((0, 2))
+    for step in np.array([[1.0, 0], [0.3, 1]]):
+        rows = secant_update(rows, step, hessian @ step)
+        assert rows.T @ rows @ step == pytest.approx(hessian @ step)
+    assert not len(secant_update(rows, step, -step))

@@ -5,8 +5,9 @@ import pytest
 from scipy import linalg, optimize, stats
 
 import pdsl
-from pdsl.results.readings.bands import confidence_band, prediction_band
+from pdsl.results.fit import ParameterEstimate
 from pdsl.solvers.inverse import multistart
+from pdsl.solvers.inverse.profile_likelihood import with_observed_curvature
 
 TIMES = np.linspace(0.05, 5, 100)
 GUESSES = {"k": {"guess": 1}, "A": {"guess": 50}}
@@ -109,7 +110,7 @@ def test_counts_get_poissons_likelihood(start, tmp_path):
     (k, A), best = most_likely(lambda k, A: stats.poisson.logpmf(counts, curve(k, A)), [1.1, start])
     assert_estimates(solution, [k, A], errors_of(sensitivities(k, A) / np.sqrt(curve(k, A))[:, None]))
     assert solution.fit.log_likelihood == pytest.approx(best, abs=0.01) and not solution.fit.details["outliers"]
-    band = prediction_band(solution["c"], 0.9, {"t": 2})
+    band = solution["c"].prediction_band(0.9, t=2)
     assert band == pytest.approx(stats.poisson.interval(0.9, curve(k, A, 2)), abs=1)
 
 
@@ -140,11 +141,11 @@ def test_bands_are_those_of_linear_regression(tmp_path):
     new = np.array([0.0, 2, 5])
     variance = np.sum((y - line.intercept - line.slope * t) ** 2) / 6
     leverage = 1 / 8 + (new - t.mean()) ** 2 / np.sum((t - t.mean()) ** 2)
-    for band, share in ((confidence_band, leverage), (prediction_band, 1 + leverage)):
+    for band, share in ((solution["y"].band, leverage), (solution["y"].prediction_band, 1 + leverage)):
         expected = stats.t.interval(0.95, 6, line.intercept + line.slope * new, np.sqrt(variance * share))
-        assert np.array(band(solution["y"], 0.95, {"t": new})) == pytest.approx(np.array(expected), abs=1e-3)
+        assert np.array(band(t=new)) == pytest.approx(np.array(expected), abs=1e-3)
     with pytest.raises(pdsl.ProblemError, match="only for what was measured: y"):
-        prediction_band(solution["2*y"], 0.95, {"t": 1})
+        solution["2*y"].prediction_band(t=1)
     assert len(solution.plot().axes[0].collections) == 2
 
 
@@ -158,6 +159,9 @@ def test_a_profile_is_the_likelihood_with_the_others_refitted(tmp_path):
     costs = (readings @ readings - (shapes @ readings) ** 2 / np.sum(shapes**2, axis=1)) / 2 / 12**2
     assert profile.drops == pytest.approx(costs - costs.min(), abs=0.06)
     assert min(profile.drops[[0, -1]]) > profile.critical == pytest.approx(1.92, abs=0.01)
+    ends = np.interp(solution.parameters["k"].interval(), profile.values, np.sqrt(profile.drops))
+    assert ends == pytest.approx(1.92**0.5, rel=0.05)
+    assert solution.plot_profiles(names="A").axes[0].get_xlabel() == "A"
 
 
 def test_a_pattern_in_a_short_record_widens_the_errors_and_is_reported(decay):
@@ -165,3 +169,12 @@ def test_a_pattern_in_a_short_record_widens_the_errors_and_is_reported(decay):
     t = solution.statement.data.columns["t"]
     usual = solution.fit.columns["c"].noise / np.linalg.norm(t * solution["c"](t=t) ** 2)
     assert solution.parameters["k"].stderr > 2.5 * usual and "widened" in repr(solution)
+
+
+def test_a_profile_that_refutes_the_sensitivities_adds_its_information():
+    root = np.linalg.cholesky(np.array([[100.0, -49.9], [-49.9, 25]]))
+    estimates = {"a": ParameterEstimate(0, 10, sides=(0.1, 0.1)), "b": ParameterEstimate(0, 5, sides=(0.4, 0.5))}
+    found, narrower, names = with_observed_curvature(estimates, root)
+    added = np.linalg.inv(narrower @ narrower.T) - np.linalg.inv(root @ root.T)
+    assert names == ["a"] and added == pytest.approx(np.diag([0.99, 0]), abs=1e-9)
+    assert found["a"].stderr == pytest.approx(1) and found["b"].interval() == pytest.approx(estimates["b"].interval())

@@ -34,6 +34,13 @@ def test_lynx_hare(tmp_path):
 
 
 @pytest.mark.slow
+def test_fin_design(tmp_path):
+    shed, best_known = tutorial("fin_design")(quick=True, output=tmp_path)
+    assert shed["even"] == pytest.approx(best_known["even"], rel=2e-4)
+    assert 0.98 < shed["tapered"] / best_known["tapered"] < 1
+
+
+@pytest.mark.slow
 def test_intervals_cover_and_errors_meet_the_bound():
     covered, ratios, refused = coverage.study("lorenz_window", 30)
     assert 0.88 < covered <= 1 and ratios == pytest.approx(1, abs=0.4) and not refused

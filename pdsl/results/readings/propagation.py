@@ -38,7 +38,7 @@ def standard_error(solution: SolutionData, values: Floats, read: Callable[[Pertu
 def perturbed_values(side: Perturbed, expression: Expr, points: Mapping[str, Floats]) -> Floats:
     """An expression's values in a perturbed problem. NaN if that cannot be solved, or where its domain has left."""
     statement = side.statement
-    fields = side.fields() if jet_variables(expression) else {}
+    fields = side.fields() if jet_variables(expression) or statement.eigenvalue else {}
     if fields is None:
         return np.array(np.nan)
     nearest = {name: np.clip(places, *statement.domain[name]) for name, places in points.items()}
