@@ -16,6 +16,7 @@ from pdsl.fields.base import Field, Floats, Record
 
 _TIME = "t"
 _CHUNK = 200_000  # points at once, so that the temporary arrays stay small
+_MOST_TIMES = 512  # breaks: readings sample each interval several times, and so still meet every step or two
 _REACH_IN_TIME = 0.01  # of the span, over which a second derivative in time is differenced
 
 
@@ -113,8 +114,11 @@ class VolumeField(Field):
         return (ends[1] - ends[0]) / (upper - lower)
 
     def breaks(self, coordinate: str) -> Floats:
-        """The nodes, between which the field is linear."""
-        return self.nodes[self.coordinates.index(coordinate)] if coordinate in self.coordinates else np.empty(0)
+        """The nodes, between which the field is linear. Of many times, only every few are given."""
+        if coordinate not in self.coordinates:
+            return np.empty(0)
+        nodes = self.nodes[self.coordinates.index(coordinate)]
+        return np.union1d(nodes[:: len(nodes) // _MOST_TIMES + 1], nodes[-1]) if coordinate == _TIME else nodes
 
     def saved(self) -> Record:
         """The field as plain data. The keys are far below 2^53, so floats hold them exactly."""

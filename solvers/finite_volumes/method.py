@@ -1,17 +1,20 @@
 """The `fv` method and its options."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from pdsl import defaults
 from pdsl.compiler.orders import Unsupported
+from pdsl.fields.base import Field
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.memory import default_limit_gb
-from pdsl.solvers.base import Candidates, Solver, Task
+from pdsl.solvers.base import Candidates, Solver, Stalled, Task
 
 if TYPE_CHECKING:
-    from pdsl.solvers.finite_volumes.passes import VolumePasses
+    from pdsl.solvers.finite_volumes.passes import Resolution, VolumePasses
 
 
 @dataclass(frozen=True)
@@ -70,3 +73,26 @@ class FiniteVolumes(Solver):
 
     def candidates(self, statement: Statement, task: Task) -> Candidates:
         return self.passes(statement, task).candidates()
+
+    def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
+        """One pass, for the trials of a fit, on the grid that met tol at the first trial.
+
+        On one grid the error changes smoothly with the unknowns, and so cancels in their differences. None if the pass
+        fails; a checked solve then says why.
+        """
+        from pdsl.solvers.finite_volumes.march import MarchFailure
+
+        key = (task.tol, tuple(statement.domain.items()), tuple(relation.written for relation in statement.relations))
+        passes = self.passes(statement, task)
+        try:
+            if key in self._resolutions:
+                return passes.repeat(self._resolutions[key])
+            fields, self._resolutions[key] = passes.until_estimated()
+        except (MarchFailure, Stalled):
+            return None
+        return fields
+
+    @cached_property
+    def _resolutions(self) -> dict[object, "Resolution"]:
+        """The grids that have met a tol, by the problem without the values of its parameters."""
+        return {}

@@ -21,7 +21,7 @@ from pdsl.compiler.conservation.cells import CellGrid, cell_grid, least_counts
 from pdsl.compiler.conservation.diffusion import DiffusionScheme, diffusion_scheme
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.muscl import MusclScheme, muscl_scheme
-from pdsl.fields.base import Floats
+from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import TIME
 from pdsl.results.measure import differences
@@ -60,6 +60,16 @@ class VolumeOptions:
     memory_gb: float
 
 
+@dataclass(frozen=True)
+class Resolution:
+    """All that is needed to make a pass again for other values of the parameters."""
+
+    counts: list[int]
+    gradings: list[Floats] | None
+    scales: dict[str, float]
+    refinement: float
+
+
 def scheme_for(form: ConservationForm) -> MusclScheme | DiffusionScheme:
     """The loops of the form's scheme. Raises Unsupported if it cannot be lowered."""
     return diffusion_scheme(form) if form.has_diffusion else muscl_scheme(form)
@@ -94,9 +104,11 @@ class VolumePasses:
         self.scales: dict[str, float] = {}
         self.refinements: list[float] = []
         self.changes: list[dict[str, float]] = []
-        self.previous: Mapping[str, object] | None = None
+        self.previous: Mapping[str, Field] | None = None
         self.order = _ORDERS[1]
-        self.best = math.inf
+        self.estimate = math.inf  # of the last pass
+        self.best = math.inf  # of the driver's estimates
+        self.earlier_scales = self.scales  # those that the last pass was made with
 
     def _first_counts(self) -> list[int]:
         """The cells of the first grid along each axis. Those of the third resolve every feature of the data."""
@@ -196,14 +208,30 @@ class VolumePasses:
             self._check_cost(result, estimate)
         raise Stalled(f"Its answers do not settle as the grid is refined.{looser_tol(self.best)}")
 
+    def until_estimated(self) -> tuple[Mapping[str, Field], Resolution]:
+        """The first pass whose estimate is within tol, without an audit, and how to repeat it."""
+        candidates = self.candidates()
+        candidate = next(candidates)
+        while self.estimate > self.task.tol:
+            candidate = candidates.send(self.estimate)
+        return candidate.fields, Resolution(self.counts, self.gradings, self.earlier_scales, self.refinements[-1])
+
+    def repeat(self, resolution: Resolution) -> Mapping[str, Field]:
+        """The fields of one pass at a resolution that was found for other values of the parameters."""
+        self.counts = resolution.counts
+        self.gradings = resolution.gradings
+        self.scales = resolution.scales
+        return self.solve(resolution.refinement).fields
+
     def compare(self, result: VolumePass, refinement: float) -> Comparison | None:
         """Takes note of a pass, and says how to estimate its error. None before the third."""
         earlier, self.previous = self.previous, result.fields
         self.refinements.append(refinement)
-        changes, self.scales = differences(self.statement, result.fields, earlier or result.fields)  # type: ignore[arg-type]
+        self.earlier_scales = self.scales
+        changes, self.scales = differences(self.statement, result.fields, earlier or result.fields)
         if earlier:
             self.changes.append(changes)
-        if len(self.changes) < 2:
+        if earlier is None or len(self.changes) < 2:
             return None
         before, last = self.changes[-2:]
         orders = {name: observed_order(self.refinements[-3:], (before[name], last[name])) for name in last}
@@ -215,8 +243,9 @@ class VolumePasses:
         self.order = orders[worst]
         factor = _SAFETY / (ratio**self.order - 1)
         margin = self.margin / 2 + max(errors[worst] - factor * max(last.values()), 0.0)
+        self.estimate = factor * max(last.values()) + margin
         how = f"solutions on two coarser grids, whose differences fall at order {self.order:.2g}"
-        return Comparison(earlier, how, factor, margin)  # type: ignore[arg-type]
+        return Comparison(earlier, how, factor, margin)
 
     def _candidate(self, result: VolumePass, comparison: Comparison) -> Candidate:
         details = {

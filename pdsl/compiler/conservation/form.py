@@ -126,6 +126,14 @@ def conservation_form(statement: Statement) -> ConservationForm:
     return ConservationForm(statement, laws, system.fields, initial, boundary, tabulator, tuple(reader.readings))
 
 
+def remarks_on_fronts(statement: Statement) -> tuple[str, ...]:
+    """For `pdsl check`, a sentence or two on each term whose conservation form has been inferred."""
+    try:
+        return () if statement.kinds else conservation_form(statement).readings
+    except Unsupported:
+        return ()
+
+
 def _span(statement: Statement, name: str, lower: float, upper: float) -> float:
     """How much an unknown may be expected to vary: as much as its data do, or else as the equations suggest."""
     if upper - lower > _UNIFORM * max(abs(lower), abs(upper)):
@@ -309,10 +317,11 @@ class _LawReader:
                 f"{cite} multiplies a derivative along {term.coordinate} by a function of both {name} and the "
                 "coordinates, so it is not in conservation form"
             )
-        readings.append(
-            f"In {cite}, a function of {name} multiplies a derivative along {term.coordinate}. At a front, the term is "
-            "read as the derivative of its antiderivative."
-        )
+        if not is_parabolic:
+            readings.append(
+                f"In {cite}, a function of {name} multiplies a derivative along {term.coordinate}. The term is read as "
+                "the derivative of an antiderivative, which decides how fast a shock travels."
+            )
         return DerivativeTerm(outside, sympy.Add(*(factor * own for factor, own in pairs)), term.coordinate)
 
 

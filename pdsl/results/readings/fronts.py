@@ -7,7 +7,7 @@ reading varies nearby, as far as the two grids disagree nearby.
 The companion is the solution on the coarser grid.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 from sympy import Expr
@@ -18,12 +18,15 @@ from pdsl.language.statement import TIME
 from pdsl.language.symbols import jet_variables, nonlocal_terms
 from pdsl.results.data import SolutionData
 from pdsl.results.measure import is_in_absolute_norm
+from pdsl.results.readings.section import Section
 from pdsl.results.sampling import cell_widths, read_values
 
 _STEPS = np.array([-12, -7, -3, -1.5, 1.5, 3, 7, 12])  # in cells, which spans the widest smeared contact
 _CLOSE = 3  # cells, within which a contact's profile changes by at least
 _CLOSE_SHARE = 1 / 3  # this share of its error,
 _GAP_SHARE = 1 / 8  # while two grids differ nearby by at least this share
+_STEPS_FROM_A_PEAK = np.outer([-1, 1], [2, 5, 8, 16, 32]).ravel()  # in cells
+_PEAK_SAFETY = 2.0  # a sharp peak converges more slowly than the mean error does
 
 
 def front_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:
@@ -47,3 +50,22 @@ def front_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
         bounds = [changes.max(axis=0), close / _CLOSE_SHARE, gaps.max(axis=0) / _GAP_SHARE]
         error = np.maximum(error, np.min(bounds, axis=0))
     return error
+
+
+def extreme_error(
+    solution: SolutionData, section: Section, place: Floats, rival: float, error_at: Callable[[Floats], Floats]
+) -> float:
+    """The error of a section's greatest value, which it takes at `place`. `rival` is the companion's greatest.
+
+    That value often lies right behind a jump, where a reading is uncertain only because the jump's place is. The true
+    one is no lower than any reading nearby less its error, and no higher than the two grids' peaks extrapolate to.
+    """
+    height = float(section.values(place))
+    places = [place[None]]
+    for axis, name in enumerate(section.free):
+        width = cell_widths(section.statement, section.fields, name, section.points(place))
+        moved = place + np.outer(_STEPS_FROM_A_PEAK * width, np.arange(len(place)) == axis)
+        places.append(moved.clip(*section.extent.T))
+    nearby = np.concatenate(places)
+    shortfall = np.nanmin(height - section.values(nearby) + error_at(nearby), initial=np.inf)
+    return float(max(shortfall, _PEAK_SAFETY * solution.report.factor * abs(height - rival)))
