@@ -75,7 +75,10 @@ def check_is_marched(statement: Statement, march: March | None) -> None:
     """Raises Unsupported if the statement has events or delays, and `march` does not run forward in time."""
     is_forward = march is not None and march.coordinate == TIME and march.start < march.end
     if (statement.events or delayed_values(statement)) and not is_forward:
-        raise Unsupported("events and delays need equations for rates, with an initial state at the start of t")
+        raise Unsupported(
+            "events and delays are stepped through time, which needs equations for rates, a whole initial state at the "
+            "start of t, and a field with a rate of its own in place of any integral over time"
+        )
 
 
 @lru_cache(maxsize=8)

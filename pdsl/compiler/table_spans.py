@@ -13,6 +13,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.delayed_fields import DelayViews
+from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.enclosure.subterms import uses_of_parts
 from pdsl.compiler.evaluation import evaluate
@@ -37,7 +38,7 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
     histories = list(_histories(statement))
     views = DelayViews(statement)
     statement, fields = views.statement, views.fields(fields)
-    for relation in (*statement.relations, *histories):
+    for relation in (*statement.relations, *histories, *_of_events(statement, fields)):
         residual = as_plain_integrals(statement, relation.residual)
         for call, used, integrals in _calls(residual, relation.where, ()):
             argument = call.args[2]
@@ -69,6 +70,27 @@ def _histories(statement: Statement) -> Iterator[Relation]:
                 value = statement.history[jet.field].xreplace({symbol(TIME): time})
                 is_read = If(statement.domain[TIME][0] - time, 1, 0)
                 yield Relation(value, value, statement.fields[jet.field], Frozen(), is_read, None, relation.origin)
+
+
+def _of_events(statement: Statement, fields: Mapping[str, Field]) -> Iterator[Relation]:
+    """For each event, one that holds its level at all times, and one for each new value just before each jump."""
+    for event in statement.events:
+        yield Relation(event.level, event.level, (TIME,), Frozen(), sympy.S.One, None, event.origin)
+        for jet, value in event.assignments:
+            if value.has(Lookup):
+                space = tuple(name for name in statement.fields[jet.field] if name != TIME)
+                for time in _times_at_threshold(statement, fields, event.level):
+                    yield Relation(value, value, space, Frozen({TIME: time}), sympy.S.One, None, event.origin)
+
+
+def _times_at_threshold(statement: Statement, fields: Mapping[str, Field], level: Expr) -> list[float]:
+    """The times just before each end of a step at which a level rises to zero or jumps past it."""
+    edges = np.unique(np.concatenate([field.breaks(TIME) for field in fields.values()]))
+    inset = nudge(edges[0], edges[-1])
+    times = [edges[:-2] + inset, edges[1:-1] - inset, edges[1:-1] + inset]
+    start, before, after = (evaluate(statement, level, fields, {TIME: own}) for own in times)
+    has_risen = (start < 0) & (np.maximum(before, after) >= NEARNESS * start)
+    return list(times[1][has_risen].tolist())
 
 
 def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterator[tuple[Expr, Expr, tuple[Expr, ...]]]:

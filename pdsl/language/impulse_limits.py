@@ -1,7 +1,7 @@
 """Impulses that need more than a jump condition: those on the edge of the domain, and those that make a field infinite.
 
 - Initial conditions hold just before an impulse at the start, as in the Laplace transform. Its jump is put into them.
-- An impulse at one place and one instant is spread over a very short time. So is one in a condition on a boundary.
+- An impulse at one place and one instant is spread over a very short time. So is one in a flux on a boundary.
 - An impulse at an end of space, or at a terminal condition, may count fully, by half or not at all, so it is refused.
 
 An impulse is held as `Diff(step, x)`, where the step is an `If` of 1 and 0 or a `Floor`. `If(level, a, b)` is a where
@@ -161,8 +161,17 @@ def _with_pulses(statement: Statement) -> Statement:
     notes = list(statement.notes)
 
     def spread(relation: Relation) -> Relation:
-        on_a_boundary = TIME in relation.free and (bool(relation.surface) or bool(relation.fixed))
-        is_concentrated = any(TIME in along and len(along) > 1 for along in impulse_directions(relation.written))
+        has_flux = any(set(jet.derivative) - {TIME} for jet in jet_variables(relation.residual))
+        on_a_boundary = TIME in relation.free and bool(relation.surface or relation.fixed) and has_flux
+        directions = [along for along in impulse_directions(relation.written) if TIME in along]
+        is_concentrated = any(len(along) > 1 for along in directions)
+        if any(len(along) + on_a_boundary > 2 for along in directions):
+            raise ProblemError(
+                "an impulse at one instant and one point of a plane or of space gives a field that has no finite mean "
+                "square, so no error could be stated. Give it a width: write exp(-(z/w)^2)/(w*sqrt(pi)), with a small "
+                "w, for each delta(z) along space.",
+                relation.origin,
+            )
         terms = [term for term in _impulses(relation.written, TIME) if expand_derivatives(term, statement.fields) == 0]
         if not terms or not (on_a_boundary or is_concentrated):
             return relation
@@ -178,6 +187,19 @@ def _with_pulses(statement: Statement) -> Statement:
 
     equations, conditions = tuple(map(spread, statement.equations)), tuple(map(spread, statement.conditions))
     return replace(statement, equations=equations, conditions=conditions, notes=tuple(dict.fromkeys(notes)))
+
+
+def undamped_blow(statement: Statement) -> Relation | None:
+    """An equation of second order in time that is struck at one place and instant, and does not damp short waves."""
+    earlier = symbol(TIME) - _PULSE * statement.length(TIME) if TIME in statement.domain else None
+    for equation in statement.equations if statement.notes and earlier is not None else ():
+        derivatives = [jet.derivative for jet in jet_variables(equation.residual)]
+        is_damped = any(TIME in own and set(own) != {TIME} for own in derivatives)
+        steps = equation.written.atoms(If, Floor)
+        has_pulse = any(step.has(symbol(TIME)) and step.xreplace({symbol(TIME): earlier}) in steps for step in steps)
+        if has_pulse and (TIME, TIME) in derivatives and not is_damped:
+            return equation
+    return None
 
 
 def _with_initial_jumps(statement: Statement) -> Statement:

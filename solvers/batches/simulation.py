@@ -32,6 +32,7 @@ from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
 from pdsl.solvers.batches.sharing import explained
 from pdsl.solvers.batches.simulator import Simulator
+from pdsl.solvers.methods import with_default_tol
 from pdsl.solvers.settings import make_task
 
 if TYPE_CHECKING:
@@ -81,6 +82,7 @@ def simulate(
     """
     task, group = start("simulate", tol, seed, max_seconds, device, progress)
     check_ranges(statement)
+    task = with_default_tol(statement, method, task)
     layout = make_layout(statement, dt, grid, sensors)
     count = whole_number("runs", runs, 1, MOST_RUNS)
     stated = None if is_none(noise) else StatedNoise(statement, layout, noise)

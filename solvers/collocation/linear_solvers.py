@@ -31,6 +31,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.linearisation import Linearisation
 
+_FILL = 8  # times the fields of one equation, that a row of the factors reaches in a large and sparse system
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
 _DENSE_NONLOCAL = 2500  # unknowns, up to which a dense matrix with the integrals takes under a second
@@ -161,6 +162,7 @@ class GridSolver(LinearSolver):
         """The kind that should be quickest, among those that have not failed."""
         if (
             self.least == SolverKind.DIRECT
+            or (self.prefers_factors and self._fits(system, shifts))
             or not system.plan.grid
             or (system.size <= _SMALL and not _all_equispaced(system))
         ):
@@ -328,4 +330,4 @@ def _factor_entries(system: GridEquations) -> float:
         width = 2.5 * (mesh.degree + 2) * log2(sizes[0])  # n log n, as in nested dissection; the factor is measured
     else:
         width = system.size / fields / (1 if len(dense) == len(sizes) else sizes[-1] / (mesh.degree + 2))
-    return system.size * fields * width
+    return system.size * min(fields, _FILL * system.plan.widest_coupling) * width

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from pdsl.fields.base import Floats
+from pdsl.language.impulse_limits import undamped_blow
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
@@ -27,6 +28,7 @@ _MOST_REPEATS = 30  # each follows what grows a little further, and few problems
 _AMPLIFIED = 200.0  # times the target: what a step's error may grow to. For a second pass that is tol.
 _ROUGHLY_RIGHT = 0.01  # which is enough for a first pass, since the second takes its sensitivity from it
 _ANALYSIS_SLACK = 2.0  # a step's own estimate and the later analysis of it differ a little
+_LEAST_TOL_OF_A_BLOW = 1e-3  # a struck beam's cost grows as tol^-2, and takes seconds at 1e-2
 _KINK_GAIN = 100.0  # of an error, beyond which steps end at kinks
 
 
@@ -37,6 +39,11 @@ def solve_marching(
 
     It starts from the safeguards of the `previous` pass, and marches again whenever more prove to be needed.
     """
+    if level.task.tol < _LEAST_TOL_OF_A_BLOW and (struck := undamped_blow(level.plan.statement)):
+        raise Stalled(
+            f"The blow in {struck.origin.cite()} acts at one place and one instant, so it sets off ever shorter waves "
+            "that nothing damps. Allow a tol of 1e-2, or give the blow a width and a duration."
+        )
     safeguards = previous.safeguards if isinstance(previous, MarchResult) else Safeguards()
     if "safeguards" in level.memo.saved:
         safeguards = Safeguards.restored(level.memo.saved["safeguards"])

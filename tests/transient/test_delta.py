@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
 
-from pdsl import Problem, ProblemError
+from pdsl import ConvergenceError, Problem, ProblemError
 
 DRAWN = settings(max_examples=8, deadline=None, derandomize=True, database=None)
 HELD = ["u(0, t) = 0", "u(1, t) = 0"]
@@ -113,3 +113,16 @@ def test_an_impulse_at_an_end_is_refused_unless_a_support_takes_it():
 def test_a_coefficient_that_jumps_with_its_impulse_is_refused(time):
     with pytest.raises(ProblemError, match=r"is an event|Put that effect into the initial"):
         in_time(2, f"u' = -0.5*u*delta(t - {time})", "u(0) = 1").solve()
+
+
+def test_a_blow_whose_waves_cannot_be_followed_is_refused_at_once():
+    conditions = [*HELD, COLD, "u_xx(0, t) = 0", "u_xx(1, t) = 0", "u_t(x, 0) = delta(x - 0.5)"]
+    with pytest.raises(ConvergenceError, match="Allow a tol of 1e-2"):
+        slab("u_tt + u_xxxx = 0", conditions).solve()
+    with pytest.raises(ProblemError, match="no finite mean square"):
+        Problem(
+            domain={"x": [-1, 1], "y": [-1, 1], "t": [0, 1]},
+            fields="u",
+            equations="u_t = laplace(u)",
+            conditions=["u = 0 on boundary", "u(x, y, 0) = delta(x)*delta(y)"],
+        )

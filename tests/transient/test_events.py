@@ -190,3 +190,13 @@ def test_an_interrupted_solve_resumes(tmp_path):
     with pytest.raises(KeyboardInterrupt):
         ball(3).solve(progress=interrupt, checkpoint=tmp_path / "work.nc")
     assert times_of(ball(3).solve(resume=tmp_path / "work.nc")) == approx(times_of(ball(3).solve()))
+
+
+def test_an_event_must_stay_within_its_table_when_it_happens():
+    def bouncing(slowest):
+        tables = {"e": {"points": [-5, slowest], "values": [0.8, 0.8]}}
+        return ball(1.5, "v = -e(v)*v when y < 0", tables=tables).solve()
+
+    assert len(times_of(bouncing(-3))) == 2
+    with pytest.raises(ProblemError, match=r"needs it at -3\.54"):
+        bouncing(-4)
