@@ -33,7 +33,7 @@ Watcher = Callable[[Progress], None] | None
 
 # Steps of the preferred method, along one axis and along more. A smooth problem seldom takes the first number.
 _STEPS_TO_A_JUMP = (120, 60)
-_STEPS_TO_A_KINK = (600, 150)
+_STEPS_TO_A_KINK = (250, 120)
 _STEPS_TO_A_LAYER = (10_000, 2000)  # that is too thin for it, although diffusion keeps the solution smooth
 _TIGHTEST_TOL = (1e-5, 1e-3)  # beyond it, finite volumes are no quicker way past a kink
 

@@ -6,7 +6,7 @@ loops serve for any values of the parameters.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +18,7 @@ from pdsl.compiler.conservation.cells import CellGrid, Points
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.initial import evaluated
 from pdsl.fields.base import Floats
-from pdsl.kernel.evaluator import Kernel, _bind, _compile
+from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import If, Multilinear, symbol
 from pdsl.numerics import tracing
@@ -61,6 +61,8 @@ class Formulas:
         self.coordinates = tuple(map(symbol, statement.space))
         self._space = frozenset(self.coordinates)
         self._fixed = self._space | frozenset(map(symbol, statement.parameters))
+        self._parameters = {symbol(name): tracing.scalar(f"parameter {name}") for name in statement.parameters}
+        self._bare = replace(statement, parameters={}, unknowns={})  # whose kernels take nothing but their inputs
         self._data: dict[Expr, Expr] = {}  # the symbol that stands for each function of the place
         self._arrays: dict[str, tuple[Expr, int, int]] = {}
         self._lifted: dict[Expr, Expr] = {}
@@ -82,11 +84,8 @@ class Formulas:
                 inputs[name] = self.array(data, site)
                 if beside:
                     inputs[name] = 0.5 * (inputs[name] + self.array(data, beside))
-        statement = self.form.statement
-        parameters = [tracing.scalar(f"parameter {name}") for name in statement.parameters]
-        kernel = Kernel(statement, lifted, list(inputs))
-        function = _bind(_compile(kernel._expressions, kernel._inputs)[0], _LIBRARY)
-        return function(*inputs.values(), *parameters, *[None] * len(statement.functions))
+        inputs |= self._parameters
+        return Kernel(self._bare, lifted, list(inputs)).bound_to(_LIBRARY)(*inputs.values())
 
     def array(self, data: Expr, site: CellSite = CELL) -> Number:
         """A function of the place, at a site."""
