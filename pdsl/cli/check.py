@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdsl.cli.terminal import columns
+from pdsl.compiler.conservation.form import remarks_on_fronts
 from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
 from pdsl.language.coordinate_maps import CoordinateMap
@@ -44,7 +45,9 @@ def description(statement: Statement) -> str:
         "Conditions": _relations(shown, shown.conditions),
         "History": columns(_history(statement), _INDENT),
         "Events": columns(_events(statement), _INDENT),
-        "Remarks": "\n".join(_INDENT + remark for remark in (*statement.notes, *remarks(statement))),
+        "Remarks": "\n".join(
+            _INDENT + remark for remark in (*statement.notes, *remarks(statement), *remarks_on_fronts(statement))
+        ),
         "Methods": columns(
             ((name, f"does not apply: {why}" if why else "applies") for name, why in objections(statement).items()),
             _INDENT,

@@ -84,9 +84,8 @@ def lower_statement(scope: Scope) -> Statement:
     labels = scope.quantities.labels() if scope.quantities else {}
     labels |= {part: labels[name] for name, parts in names.complex_fields.items() if name in labels for part in parts}
     data = source.get("data")
-    observed = (
-        tuple(name for name in data.columns if names.kinds.get(name) in ("field", "defined name")) if data else ()
-    )
+    observable = ("field", "defined name", "constant to solve for")
+    observed = tuple(name for name in data.columns if names.kinds.get(name) in observable) if data else ()
     statement = Statement(
         parameters=Frozen(values),
         domain=Frozen({name: scope.interval(name) for name in names.coordinates}),

@@ -44,7 +44,7 @@ Fields = Mapping[str, tuple[str, ...]]
 _SMOOTH = (sympy.Add, sympy.Mul, exp, Series, sympy.sin, sympy.cos, sympy.sinh, sympy.cosh, sympy.tanh, sympy.erf)
 _IMPULSE_UNDER_INTEGRAL = (
     "this integrates the derivative of data that may jump, and its impulses are supported only where they multiply "
-    "continuous data. Integrate by parts, or split the integral at the jump."
+    "continuous data. Integrate by parts, or split the integral at the jump. For delta(x - a)*u, write u(a)."
 )
 
 

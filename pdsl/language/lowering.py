@@ -192,7 +192,8 @@ class Lowering(Operands):
         if kind == "table":
             return self._table(name, len("".join(node.words[1:])), self.scalar(*arguments(node, 1)))
         if kind or name in self.bound or name in (*CONSTANTS, "π"):
-            raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).")
+            hidden = f" To call the built-in {name}, rename yours." * (name in {*OPERATORS, *FUNCTIONS})
+            raise ProblemError(f"'{name}' is not a function. A product needs its '*': {name}*(...).{hidden}")
         if name in OPERATORS:
             return OPERATORS[name](self, node)
         if name not in FUNCTIONS:

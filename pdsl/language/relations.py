@@ -8,8 +8,10 @@ their values. A `Lowering` turns one line's syntax tree into expressions. Its `u
 coordinate: at a number, as its `OWN` argument like t in u(0, t), or `BARE`, outside any call.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import product
 
 from sympy import Expr, S
 
@@ -26,7 +28,7 @@ from pdsl.language.restrictions import restricted
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
 from pdsl.language.surfaces import check_surface_name, refuse_jumps, refuse_normals, refuse_two_sided_normals
-from pdsl.language.symbols import SpaceIntegral, jet_variables
+from pdsl.language.symbols import If, SpaceIntegral, jet_variables, partial, symbol
 from pdsl.language.syntax import Line, Node, parse_line
 from pdsl.language.tensors import Quantity, componentwise, entries_of
 from pdsl.language.text import origin_of
@@ -57,14 +59,24 @@ def conditions(scope: Scope, statement: Statement, text: str) -> list[Relation]:
         where = lowering.restriction(line.where) if line.where else S.One
         refuse_normals(where, statement.space)
         refuse_jumps(where)
+        _note_reach(scope, where)
         agreed = _agreed_place(lowering.uses, statement)
         places = _places_on(lowering, statement, line.on, components) if line.on else [ConditionPlace({})]
         relations: list[Relation] = []
         for place in places:
             relations += _at_place(scope, statement, components, place.within(agreed, statement), where, line.on)
-        if not relations:
+        if not relations and not scope.farthest:
             raise ProblemError(f"this condition holds nowhere in the domain.{mesh_note(statement)}")
     return relations
+
+
+def _note_reach(scope: Scope, expression: Expr) -> None:
+    """Has an infinite interval cut off beyond the places where an expression switches, as x > 50 does at 50."""
+    levels = [switch.args[0] for switch in expression.atoms(If)] if scope.infinite else []
+    for level, name in product(levels, scope.infinite):
+        place = scope.value(-level.xreplace({symbol(name): S.Zero}) / partial(level, symbol(name)))
+        if place is not None and math.isfinite(place):
+            scope.reaches(name, place)
 
 
 def difference(lowering: Lowering, line: Line) -> Quantity:
@@ -83,6 +95,7 @@ def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: 
     """
     found: dict[frozenset[Expr], Relation] = {}
     for label, written in _real_entries(scope, difference(lowering, line)):
+        _note_reach(scope, written)
         residual = iterated(statement, scope.checked(scope.calculus.expand(written)))
         if not jet_variables(residual):
             if residual != 0 and label and (len(scope.frame.space) > 1 or label[-1] in ("re", "im")):
@@ -180,7 +193,7 @@ def _check_has_a_place(statement: Statement, condition: Relation) -> None:
         and not condition.residual.has(SpaceIntegral)
     ):
         field = variables[0].field
-        history = " If it is a history, start the domain of t where the history ends."
+        history = " The 'where' of a history holds t alone, and ends where the domain starts."
         history *= TIME in statement.domain and " where " in condition.origin.text
         raise ProblemError(
             "this condition does not say where it holds. Add 'on boundary', or fix a coordinate of "

@@ -276,12 +276,17 @@ class Scope:
             return None
         return evaluator(expression, self.tables)({name: self.parameter(name) for name in names})
 
+    def reaches(self, coordinate: str, value: float) -> bool:
+        """Whether a place lies beyond the first cut of an infinite interval. If so, it is noted in `farthest`."""
+        is_cut_off = self.infinite.get(coordinate, (False, False))[value > 0]
+        if is_beyond := is_cut_off and "extent" not in self.source and abs(value) >= self.extent():
+            self.farthest = max(self.farthest, abs(value))
+        return is_beyond
+
     def place(self, coordinate: str, value: float) -> float:
         """The value, which must lie within the coordinate's interval. One within rounding of a bound is that bound."""
         lower, upper = self.interval(coordinate)
-        is_cut_off = self.infinite.get(coordinate, (False, False))[value > 0]
-        if is_cut_off and abs(value) >= self.extent() and "extent" not in self.source:
-            self.farthest = max(self.farthest, abs(value))
+        if self.reaches(coordinate, value):
             return value
         for bound in (lower, upper):
             if abs(value - bound) <= NEARNESS * (upper - lower if upper - lower < math.inf else abs(value)):

@@ -12,6 +12,7 @@ from pdsl.language.data import ColumnNames, read_data
 from pdsl.language.each import grouping_columns
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.quantities import columns_in_noise, split_quantity
+from pdsl.language.readings import MODE
 from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of
 from pdsl.language.units import Unit, UnitSystem, read_unit, unit_system
@@ -41,6 +42,8 @@ def data_of(value: Any, source: Mapping[str, Any], coordinates: list[str], folde
     `labels` are the columns that separate experiments, and `deviations` those that the formula of the noise mentions.
     """
     observable = [str(name) for key in ("fields", "define") for name in source.get(key, ())]
+    observable += [str(source["eigenvalue"])] if source.get("eigenvalue") else []
+    labels = [*grouping_columns(source), *([MODE] if source.get("eigenvalue") else [])]
     parameters = source.get("parameters", {})
     noise = source.get("noise", {})
     texts = noise.values() if isinstance(noise, Mapping) else [noise]
@@ -51,7 +54,7 @@ def data_of(value: Any, source: Mapping[str, Any], coordinates: list[str], folde
         list(map(str, parameters)),
         _unit_system(source),
         _units_of_parameters(source),
-        labels=[column for column in grouping_columns(source) if column not in declared],
+        labels=[column for column in labels if column not in declared],
         deviations=list(dict.fromkeys(name for text in texts for name in columns_in_noise(text, declared))),
     )
     return read_data(value, names, folder)

@@ -154,6 +154,13 @@ def test_an_infinite_interval_is_first_cut_beyond_every_place(load):
     statement = load(text).statement
     assert [condition.fixed["x"] for condition in statement.conditions] == [50, statement.domain["x"][1]]
     assert statement.domain["x"][1] > 50
+    far = load(LINE + "equations: u'' = u\nconditions: [u = 1 on boundary where x > 70, u(-inf) = 0]").statement
+    assert far.conditions[0].fixed["x"] == far.domain["x"][1] > 70
+
+
+def test_an_impulse_far_out_on_an_infinite_line_is_not_cut_off(load):
+    solution = load(LINE + "equations: u'' = u - delta(x - 50)\nconditions: u = 0 on boundary").solve()
+    assert solution["u"](x=50) == approx(0.5, rel=1e-4)
 
 
 @pytest.mark.parametrize(("coefficient", "periodic"), [("2 + sin(2*pi*x)", ("x",)), ("1 + x", ())])
