@@ -20,10 +20,10 @@ from sympy import Expr, flatten
 from pdsl.cli.options import Settings, assignments
 from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.compiler.evaluation import coordinates_of, defined, evaluate
-from pdsl.language.bounds import INFINITY_NAMES
 from pdsl.language.build import parse_complex, parse_components, parse_expression
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.inputs import files_of
+from pdsl.language.names import INFINITY_NAMES
 from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables
