@@ -118,15 +118,11 @@ class Problem:
         With unknowns, it is the answer at their best fit to the data. `checkpoint` is a file in which to keep
         unfinished work. `resume` goes on from such a file, or from a solution, checked or not.
         """
-        from pdsl.solvers import reformulation, resuming, solving
+        from pdsl.solvers import resuming, solving
         from pdsl.solvers.computing import computing_on
-        from pdsl.solvers.settings import make_task
 
         _refuse_input(self.statement, checkpoint)
         settings: dict[str, Any] = {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
-        if reformulation.is_needed(self.statement) and not self.statement.unknowns:
-            with computing_on(device):
-                return reformulation.solve(self.statement, method, make_task(**settings), progress, resume, checkpoint)
         solve = resuming.fit if self.statement.unknowns else solving.solve
         with computing_on(device):
             return solve(self.statement, method, progress=progress, resume=resume, checkpoint=checkpoint, **settings)
@@ -204,6 +200,8 @@ class Problem:
         from pdsl.solvers.computing import computing_on
         from pdsl.solvers.identifiers.training import train
 
+        if self.statement.infinite or self.statement.moving or self.statement.eigenvalue:
+            raise ProblemError("train needs a fixed and finite domain, and no eigenvalue. Use solve, with data.")
         inputs = (*self.statement.inputs, *files_of(settings.get("data")))
         statement = dataclasses.replace(self.statement, inputs=inputs)
         _refuse_input(statement, settings.get("checkpoint"))

@@ -99,6 +99,8 @@ class CoordinateMap:
             return math.asinh((value - self.centre(name)) / self.stretches[name])
         if name not in self.positions:
             return value
+        if math.isinf(value):
+            return float(value > 0)
         if value in self.stated.domain[name]:
             return float(self.stated.domain[name].index(value))
         raise ProblemError(f"where a bound of {name} moves, a line can take a field only at a bound, not at {value:g}.")

@@ -76,7 +76,7 @@ def write_container(target: Path, contents: Contents, samples: Samples) -> None:
         group.dimensions = {"position": len(numbers)}
         group.create_variable("numbers", ("position",), data=numbers)
     with replacing(target) as draft:
-        draft.write_bytes(image.getbuffer())
+        draft.write_bytes(image.getvalue())
 
 
 def read_container(path: FilePath, kind: str, *others: str) -> Contents:

@@ -38,7 +38,7 @@ from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_me
 from pdsl.results.readings.propagation import perturbed_values, standard_error
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
-from pdsl.results.sampling import masked_values, mesh_of
+from pdsl.results.sampling import Fields, masked_values, mesh_of
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -73,7 +73,9 @@ class SolvedExpression:
             example = ", ".join(f"{name}=..." for name in self.coordinates)
             raise ProblemError(f"Give the coordinates by name, as in solution[{self.text!r}]({example}).")
         points = self._checked(at)
-        values = by_zones(self.solution, self.expression, points, self._values)
+        values = by_zones(
+            self.solution, self.expression, points, partial(_values_of, self.solution.statement, self.solution.fields)
+        )
         if self.solution.companion and reaches_infinity(self.solution.statement, self.expression, points):
             return np.where(np.isinf(self._cut_error(points)[1]), np.copysign(np.inf, values), values)
         return values
@@ -86,7 +88,10 @@ class SolvedExpression:
             return error
 
         def read(side: Perturbed) -> Floats:
-            return perturbed_values(side, self._stated_in(side.statement), points)
+            expression = self._stated_in(side.statement)
+            if self.solution.statement.infinite and (fields := side.fields()):
+                return by_zones(self.solution, expression, points, partial(_values_of, side.statement, fields))
+            return perturbed_values(side, expression, points)
 
         return np.where(np.isnan(error), np.nan, np.hypot(error, standard_error(self.solution, self(**at), read)))
 
@@ -186,9 +191,6 @@ class SolvedExpression:
         expression = parse_expression(statement, self.text)
         return expression if self.averaged is None else mean_over(statement, expression, list(self.averaged))
 
-    def _values(self, expression: Expr, points: Mapping[str, ArrayLike]) -> Floats:
-        return masked_values(self.solution.statement, expression, self.solution.fields, points)
-
     def _ordered(self, place: Mapping[str, float]) -> dict[str, float]:
         """The place, with its coordinates in the domain's order."""
         return {name: place[name] for name in self.solution.statement.domain if name in place}
@@ -285,6 +287,10 @@ class SolvedExpression:
             return Reading(sign * np.inf, np.inf, place)
         reading = self._peak(sign, section, place)
         return replace(reading, error=reading.error + summit.excess)
+
+
+def _values_of(statement: Statement, fields: Fields, expression: Expr, points: Mapping[str, Floats]) -> Floats:
+    return masked_values(statement, expression, fields, points)
 
 
 def _spans_a_mesh(section: Section) -> bool:
