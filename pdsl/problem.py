@@ -188,6 +188,10 @@ class Problem:
         from pdsl.solvers.computing import computing_on
 
         _refuse_input(self.statement, settings.get("output"))
+        if (self.statement.moving or self.statement.infinite) and settings.get("sensors") is None:
+            raise ProblemError(
+                "a domain with a bound that moves or is infinite has no grid to record on. Give sensors."
+            )
         with computing_on(settings.get("device", defaults.DEVICE)):
             return simulate(self.statement, runs, dt, **settings)
 

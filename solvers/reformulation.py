@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pdsl import defaults
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.errors import ProblemError
 from pdsl.language.kinds import ProblemKind
@@ -125,7 +126,8 @@ def _solution(statement: Statement, method: str | Solver, task: Task, progress: 
 
     def on_box(mapping: CoordinateMap, tol: float) -> list[Solution]:
         seconds = max(task.deadline - time.monotonic(), _LEAST_SECONDS)
-        settings: dict[str, Any] = {"tol": tol, "seed": task.seed, "max_seconds": seconds, "device": task.device}
+        own = defaults.TOL if tol == task.tol and not task.is_tol_given else tol  # which a method may replace
+        settings: dict[str, Any] = {"tol": own, "seed": task.seed, "max_seconds": seconds, "device": task.device}
         return [solve_plain(mapping.boxed, given, progress=progress, **settings)]
 
     return _over_the_domain(statement, on_box, task)[0]

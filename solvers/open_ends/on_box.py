@@ -31,14 +31,14 @@ def solve_on_box(statement: Statement, stretches: Mapping[str, float], solver: B
         if not any(map(jet_variables, bounds)):
             _greatest_length(mapping, {}, name)
     if not mapping.starting_as_points:
-        return _mapped_back(mapping, solver, tol, tol)
+        return _mapped_back(mapping, solver, tol)
     length = min(_likely_length(mapping, name) for name in mapping.starting_as_points)
     while True:
         mapping = replace(mapping, gap=_GAP_SHARE * tol * length)
-        (solution,) = _mapped_back(mapping, solver, (1 - _GAP_SHARE) * tol, tol)
+        (solution,) = _mapped_back(mapping, solver, (1 - _GAP_SHARE) * tol)
         found = min(solution.statement.length(name) for name in mapping.starting_as_points)
         if found >= length:
-            return [with_margin(solution, mapping.gap / found)]
+            return [_with_margin(solution, mapping.gap / found, tol)]
         if not found > mapping.gap * _OVERESTIMATE and length < tol * _likely_length(
             mapping, mapping.starting_as_points[0]
         ):
@@ -48,11 +48,11 @@ def solve_on_box(statement: Statement, stretches: Mapping[str, float], solver: B
         length = max(found, mapping.gap) / 2
 
 
-def with_margin(solution: Solution, margin: float) -> Solution:
+def _with_margin(solution: Solution, margin: float, tol: float) -> Solution:
     """The solution with a relative error added to that of each field, and so to that of each reading."""
     report = solution.report
     errors = {name: error + margin for name, error in report.errors.items()}
-    return replace(solution, report=replace(report, errors=errors, margin=report.margin + margin))
+    return replace(solution, report=replace(report, tol=tol, errors=errors, margin=report.margin + margin))
 
 
 def _likely_length(mapping: CoordinateMap, name: str) -> float:
@@ -74,22 +74,22 @@ def _greatest_length(mapping: CoordinateMap, solved: Mapping[str, Field], name: 
     return float(lengths.max())
 
 
-def _mapped_back(mapping: CoordinateMap, solver: BoxSolver, tol: float, stated_tol: float) -> list[Solution]:
+def _mapped_back(mapping: CoordinateMap, solver: BoxSolver, tol: float) -> list[Solution]:
     """The solver's answers, or its failure, in the user's coordinates."""
     try:
         solutions = solver(mapping, tol)
     except ConvergenceError as error:
-        attempt = error.solution and _in_user_terms(mapping, error.solution, stated_tol)
+        attempt = error.solution and _in_user_terms(mapping, error.solution)
         raise ConvergenceError(f"{error}{_on_the_map(mapping)}", attempt) from None
     except KeyboardInterrupt as interrupt:
         interrupt.solution = None  # type: ignore[attr-defined]  # an attempt on the box is none at the problem
         raise
     for name in mapping.stated.moving:
         _greatest_length(mapping, solutions[0].fields, name)
-    return [_in_user_terms(mapping, solution, stated_tol) for solution in solutions]
+    return [_in_user_terms(mapping, solution) for solution in solutions]
 
 
-def _in_user_terms(mapping: CoordinateMap, solution: Solution, tol: float) -> Solution:
+def _in_user_terms(mapping: CoordinateMap, solution: Solution) -> Solution:
     """A solution on the box, as one of the stated problem. It keeps no work, since that could not be resumed."""
     if mapping.stated.eigenvalue:  # each mode has a statement of its own
         mapping = replace(mapping, stated=statement_at(mapping.stated, eigenvalue_of(solution.statement)))
@@ -100,7 +100,7 @@ def _in_user_terms(mapping: CoordinateMap, solution: Solution, tol: float) -> So
         statement,
         in_user_coordinates(mapping, solution.fields),
         solution.companion and in_user_coordinates(mapping, solution.companion),
-        replace(solution.report, tol=tol, open_ends=kept),
+        replace(solution.report, open_ends=kept),
     )
 
 

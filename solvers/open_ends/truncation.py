@@ -32,6 +32,7 @@ _BLIND_GROWTH = 4  # where the tail does not fall yet,
 _BLIND_STEPS = 4  # of which so many in a row show that it never will
 _MOST_STEPS = 12
 _STRETCHED = 100  # times the length on which the solution mainly varies: a longer interval is stretched
+_ROOM = 1.5  # times the distance by which a solution has settled: a cut whose last shell lies beyond that
 _SHORTER = 4  # the factor by which a first cut is brought in, if no solution is found with it
 _FARTHEST = 1e20  # times the first cut: a tail that needs more falls too slowly for any tol
 _VARYING = 0.01  # of its greatest departure from the far field: beyond the last place with more, a field has settled
@@ -41,7 +42,7 @@ _CORE = 0.3  # and the same for the length on which it mainly varies
 def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: float = 0.0) -> list[Solution]:
     """Solutions within tol over the part where they vary. `near` is the size of any eigenvalues that are sought."""
     cuts = [_Cut(statement, end, near) for end in open_ends(statement)]
-    own_tol = (1 - _TAIL_SHARE) * tol
+    own_tol = tol
     stretches: dict[str, float] = {}
     unsettled = ""
     for step in range(_MOST_STEPS):
@@ -50,10 +51,17 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
         except ConvergenceError as error:
             if any(cut.blind_steps for cut in cuts):
                 break
-            if step or error.solution or "max_seconds" in str(error) or not any([cut.shorten() for cut in cuts]):
+            # A nonlinear problem is easier on a short interval.
+            if (
+                step
+                or error.solution
+                or "max_seconds" in str(error)
+                or not any([cut.shorten(cut.distance / _SHORTER) for cut in cuts])
+            ):
                 places = " and ".join(f"{cut.end.name} = {cut.place:.3g}" for cut in cuts)
                 raise ConvergenceError(f"with inf cut off at {places}, {error}") from None
             continue
+        tol = max(tol, solutions[0].report.tol)  # a method may have a default of its own
         verdicts = [_Verdict(solution, tol) for solution in solutions]
         worst = max(verdicts, key=lambda verdict: verdict.lost)
         if worst.lost > _TAIL_SHARE * tol:
@@ -61,7 +69,10 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
             for index, cut in enumerate(cuts):
                 cut.lengthen(*max(verdict.losses[index] for verdict in verdicts), _TAIL_SHARE * tol)
         elif (error_within := max(verdict.error for verdict in verdicts)) > tol:
-            own_tol = min(own_tol, max(own.error_estimate for own in solutions)) * _AIM * tol / error_within
+            # A long stretch in which nothing happens makes the solver's own measure too lenient.
+            needed = [max(verdict.settled[index] for verdict in verdicts) for index in range(len(cuts))]
+            if not any([cut.shorten(_ROOM * max(own, max(needed) / _SHORTER)) for cut, own in zip(cuts, needed)]):
+                own_tol = max(own.error_estimate for own in solutions) * _AIM * tol / error_within
         else:
             return [verdict.solution() for verdict in verdicts]
         if any(cut.is_hopeless for cut in cuts):
@@ -98,11 +109,13 @@ class _Cut:
     def is_hopeless(self) -> bool:
         return self.blind_steps > _BLIND_STEPS or self.distance > _FARTHEST * self._first
 
-    def shorten(self) -> bool:
-        """Brings the cut in, since a nonlinear problem is easier on a short interval. False if it cannot."""
-        before = self.distance
-        self.distance = max(before / _SHORTER, self._least)
-        return self.distance < before
+    def shorten(self, distance: float) -> bool:
+        """Brings the cut in to this distance. False if that would not halve it, or if it has had to move out."""
+        distance = max(distance, self._least)
+        if self._steps or not 0 < distance <= self.distance / 2:
+            return False
+        self.distance = distance
+        return True
 
     def lengthen(self, lost: float, ratio: float, allowed: float) -> None:
         """Moves the cut out so far that the relative error `lost` should fall to what is `allowed`.
@@ -174,7 +187,7 @@ class _Verdict:
     """A solution of the problem that is cut off, as one of the infinite problem.
 
     `lost` is the relative error that the cut leaves in the worst tail. `losses` has that for each end, with the
-    ratio by which the tail falls there.
+    ratio by which the tail falls there. `settled` has the distance beyond which the tails are well within tol.
     """
 
     def __init__(self, solution: Solution, tol: float) -> None:
@@ -196,6 +209,7 @@ class _Verdict:
             max(((lost, self._tails[key].ratio) for key, lost in losses.items() if key[1] == end), default=(0.0, 0.0))
             for end in open_ends(statement)
         ]
+        self.settled = [self._reach(end, _AIM * _TAIL_SHARE * tol) for end in open_ends(statement)]
         self._errors = {
             name: max(error, self._within.get(name, (0.0,))[0]) + self.lost
             for name, error in solution.report.errors.items()
