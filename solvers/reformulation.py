@@ -7,6 +7,7 @@ fit or a batch gets a `Reformulated` solver for it, and so solves the whole prob
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any
 
 from pdsl import defaults
@@ -56,9 +57,15 @@ def is_needed(statement: Statement) -> bool:
     return bool(statement.eigenvalue or statement.moving or statement.infinite)
 
 
+@lru_cache(maxsize=8)
+def _unstretched(statement: Statement) -> CoordinateMap:
+    """The map that stretches nothing. It is kept, so that a method analyses each plain statement only once."""
+    return CoordinateMap(statement, {})
+
+
 def _plain(statement: Statement) -> Statement:
     """A statement like those that a method will be given."""
-    mapping = CoordinateMap(statement, {})
+    mapping = _unstretched(statement)
     return eigenproblem_of(mapping).real if statement.eigenvalue else mapping.boxed
 
 
@@ -145,7 +152,7 @@ def modes(
         return checked_modes(eigenproblem_of(mapping), count, near, solver, replace(task, tol=tol), progress)
 
     if not statement.infinite:
-        return on_box(CoordinateMap(statement, {}), task.tol)
+        return on_box(_unstretched(statement), task.tol)
     return _over_the_domain(statement, on_box, task, complex(near).real)
 
 

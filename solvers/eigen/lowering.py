@@ -10,6 +10,7 @@ A jet variable is a field or one of its derivatives, taken as a plain symbol.
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 import sympy
@@ -58,6 +59,7 @@ class Eigenproblem:
         return np.sqrt(roots + 0j) if self.step == 2 else roots + 0j
 
 
+@lru_cache(maxsize=8)
 def eigenproblem_of(mapping: CoordinateMap) -> Eigenproblem:
     """The problem on the map's box, which must have an eigenvalue, made ready for a method."""
     statement = mapping.boxed

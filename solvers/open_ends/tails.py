@@ -16,7 +16,6 @@ from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable, jet_variables, symbol
 from pdsl.results.data import SolutionData
-from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.far_field import SHELL, remainder, start_of
 from pdsl.results.sampling import breaks_along, masked_values, open_mesh
 
@@ -149,10 +148,7 @@ def errors_within(solution: SolutionData, part: Mapping[str, tuple[float, float]
         )
         ours, theirs = np.nan_to_num([ours, theirs])
         deviations = ours - np.average(ours, weights=weights)
-        power = 1 if is_in_absolute_norm(solution.fields[field]) else 2
-        found[field] = [
-            np.average(np.abs(own) ** power, weights=weights) ** (1 / power) for own in (ours - theirs, deviations)
-        ]
+        found[field] = np.sqrt([np.average(own**2, weights=weights) for own in (ours - theirs, deviations)])
     errors = {}
     for field, (gap, _) in found.items():
         scale = np.linalg.norm(

@@ -16,6 +16,7 @@ from pdsl.language.cuts import with_cuts
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import TIME, Frozen, Statement
 from pdsl.language.symbols import Convolve, jet_variables
+from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.far_field import SHELL, SLOWEST_RATIO
 from pdsl.results.solution import Solution
 from pdsl.solvers.eigen.solutions import eigenvalue_of
@@ -68,13 +69,13 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
             unsettled = worst.failure()
             for index, cut in enumerate(cuts):
                 cut.lengthen(*max(verdict.losses[index] for verdict in verdicts), _TAIL_SHARE * tol)
-        elif (error_within := max(verdict.error for verdict in verdicts)) > tol:
-            # A long stretch in which nothing happens makes the solver's own measure too lenient.
-            needed = [max(verdict.settled[index] for verdict in verdicts) for index in range(len(cuts))]
-            if not any([cut.shorten(_ROOM * max(own, max(needed) / _SHORTER)) for cut, own in zip(cuts, needed)]):
-                own_tol = max(own.error_estimate for own in solutions) * _AIM * tol / error_within
         else:
-            return [verdict.solution() for verdict in verdicts]
+            error_within = max(verdict.error for verdict in verdicts)
+            # A long stretch in which nothing happens makes the solver's own measure too lenient.
+            if not ((error_within > tol or worst.has_jumps) and _tightened(cuts, verdicts)):
+                if error_within <= tol:
+                    return [verdict.solution() for verdict in verdicts]
+                own_tol = max(own.error_estimate for own in solutions) * _AIM * tol / error_within
         if any(cut.is_hopeless for cut in cuts):
             break
         stretches = _stretches(statement, verdicts, cuts)
@@ -139,6 +140,13 @@ class _Cut:
         self._steps += 1
 
 
+def _tightened(cuts: Sequence[_Cut], verdicts: Sequence["_Verdict"]) -> bool:
+    """Brings each cut in to just beyond where the solutions have settled. False if none moves."""
+    needed = [max(verdict.settled[index] for verdict in verdicts) for index in range(len(cuts))]
+    moved = [cut.shorten(_ROOM * max(own, max(needed) / _SHORTER)) for cut, own in zip(cuts, needed)]
+    return any(moved)
+
+
 def _named_places(statement: Statement, name: str) -> list[float]:
     """The places along a coordinate that the lines name, other than its ends, and those that must be reached.
 
@@ -200,8 +208,12 @@ class _Verdict:
             for field, coordinates in statement.fields.items()
             if end.name in coordinates
         }
-        self._part = self._varying_part()
-        self._within = errors_within(solution, self._part)
+        # Samples cannot measure an error at jumps. It is then the solver's own, over an interval that is kept short.
+        self.has_jumps = any(map(is_in_absolute_norm, solution.fields.values()))
+        self._part = (
+            {name: statement.domain[name] for name in statement.infinite} if self.has_jumps else self._varying_part()
+        )
+        self._within = {} if self.has_jumps else errors_within(solution, self._part)
         losses = {key: tail.beyond / max(self._scale(key[0]), tail.growth) for key, tail in self._tails.items()}
         self._worst = max(losses, key=losses.__getitem__)
         self.lost = losses[self._worst]
