@@ -20,7 +20,10 @@ app = typer.Typer(
 File = Annotated[str, Argument(metavar="FILE", help="An equation file, or the name of a shipped equation.")]
 Changes = Annotated[list[str] | None, Option("--set", metavar="k=2", help="Change parameters. May be repeated.")]
 Method = Annotated[str, Option(metavar="M", help="auto, or a method that 'pdsl check' lists.")]
-Tol = Annotated[float, Option(metavar="E", help="The RMS error to reach, relative to each field's variation.")]
+Tol = Annotated[
+    float | None,
+    Option(metavar="E", help="The error to reach, relative to each field's variation: 1e-4, or more at fronts."),
+]
 Seed = Annotated[int, Option(metavar="N", help="The seed of the neural methods.")]
 Seconds = Annotated[float, Option(metavar="S", help="Give up a solve after this long.")]
 Device = Annotated[str, Option(metavar="NAME", help="Where the neural methods run: cpu, cuda, ...")]
@@ -41,6 +44,11 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
+def _or_unset(tol: float | None) -> float:
+    """The user's tol, or the default that a method may replace by its own."""
+    return defaults.TOL if tol is None else tol
+
+
 @app.callback()
 def _options(
     version: Annotated[bool, Option("--version", callback=_print_version, help="Print the version.")] = False,
@@ -52,7 +60,7 @@ def _options(
 def solve(
     file: File,
     method: Method = defaults.METHOD,
-    tol: Tol = defaults.TOL,
+    tol: Tol = None,
     changes: Changes = None,
     at: Annotated[
         list[str] | None, Option(metavar="x=0.5,t=1", help="Print values and their errors here. May be repeated.")
@@ -92,7 +100,7 @@ def solve(
     problem = load_problem(file, changes or [])
     extremes = {"max": greatest or [], "min": least or []}
     request = Request.checked(problem.statement, at or [], expressions or [], extremes, output, plot)
-    settings = Settings(tol, seed, max_seconds, device, memory_gb)
+    settings = Settings(_or_unset(tol), seed, max_seconds, device, memory_gb)
     if modes is None and near is None:
         raise typer.Exit(run(problem, method, settings, request, as_json, resume))
     from pdsl.cli import modes as several
@@ -115,7 +123,7 @@ def compare(
     methods: Annotated[
         list[str] | None, Option("--method", metavar="M", help="Run only this method. May be repeated.")
     ] = None,
-    tol: Tol = defaults.TOL,
+    tol: Tol = None,
     changes: Changes = None,
     plot: Plot = None,
     as_json: Json = False,
@@ -129,7 +137,9 @@ def compare(
     from pdsl.cli.options import Settings, load_problem
 
     problem = load_problem(file, changes or [])
-    raise typer.Exit(run(problem, methods or [], Settings(tol, seed, max_seconds, device, memory_gb), plot, as_json))
+    raise typer.Exit(
+        run(problem, methods or [], Settings(_or_unset(tol), seed, max_seconds, device, memory_gb), plot, as_json)
+    )
 
 
 @app.command()
@@ -144,7 +154,7 @@ def simulate(
     noise: Noise = None,
     keep_settled: Annotated[bool, Option("--keep-settled", help="Keep runs that come to rest.")] = False,
     changes: Changes = None,
-    tol: Tol = defaults.TOL,
+    tol: Tol = None,
     seed: Seed = defaults.SEED,
     max_seconds: Seconds = defaults.MAX_SECONDS,
     device: Device = defaults.DEVICE,
@@ -154,7 +164,7 @@ def simulate(
     from pdsl.cli.options import load_problem
 
     recording = {"method": method, "runs": runs, "dt": dt, "grid": grid, "noise": noise}
-    settings = recording | {"tol": tol, "seed": seed, "max_seconds": max_seconds, "device": device}
+    settings = recording | {"tol": _or_unset(tol), "seed": seed, "max_seconds": max_seconds, "device": device}
     problem = load_problem(file, changes or [])
     raise typer.Exit(learn.simulate(problem, sensors or [], output, keep_settled=keep_settled, **settings))
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from pdsl.fields.base import Field
 from pdsl.language.statement import Frozen, Statement
 from pdsl.results.fit import FitResult, ParameterEstimate
-from pdsl.results.measure import true_errors
+from pdsl.results.measure import is_in_absolute_norm, true_errors
 from pdsl.results.report import Report
 from pdsl.results.sampling import sampled_errors
 from pdsl.results.work import Work
@@ -103,4 +103,5 @@ class SolutionData:
         known = math.isfinite(self.error_estimate)
         estimate = f"estimated error {self.error_estimate:.1e}" if known else "error unknown"
         warning = "" if self.checked else "BAD FIT: " if self.fit and self.fit.faults else "UNCHECKED: "
-        return f"{warning}{self.report.method}, {estimate} (tol {self.report.tol:g})"
+        norm = " as a mean absolute error" if any(map(is_in_absolute_norm, self.fields.values())) else ""
+        return f"{warning}{self.report.method}, {estimate}{norm} (tol {self.report.tol:g})"

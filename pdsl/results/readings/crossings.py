@@ -94,10 +94,13 @@ def _at_poles(excess: Curve, roots: Floats, lower: float, upper: float) -> Flags
     return np.asarray((near > _GROWTH * far).any(axis=0) & ~(np.abs(excess(roots)) < near.min(axis=0) / 2))
 
 
-def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper: float) -> Floats:
+def root_errors(
+    excess: Curve, error: Curve, roots: Floats, lower: float, upper: float, has_fronts: bool = False
+) -> Floats:
     """The error of each root: how far from it the curve stays within its `error` of zero, on the worse side.
 
     Unlike error / slope, this holds near a peak. The distance is found by doubling a guess, and then by bisection.
+    With `has_fronts`, a steep place is a smeared jump, whose error says nothing of that beside it.
     """
     errors = error(roots)
     # At a jump the error is all or nothing, so that at the root says little about that beside it.
@@ -121,7 +124,7 @@ def root_errors(excess: Curve, error: Curve, roots: Floats, lower: float, upper:
             places = np.clip(roots[chosen] + side * distances[chosen], lower, upper)
             within = np.zeros(len(roots), bool)
             allowed = errors[chosen]
-            if (jumps := at_jump[chosen]).any():
+            if (jumps := at_jump[chosen] | has_fronts).any():
                 allowed[jumps] = error(places[jumps])
             within[chosen] = np.abs(excess(places)) <= allowed
             return within

@@ -27,12 +27,14 @@ from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.data import Perturbed, SolutionData
+from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
 from pdsl.results.readings.bands import Band, confidence_band, prediction_band
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
+from pdsl.results.readings.fronts import extreme_error
 from pdsl.results.readings.local_error import local_error
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.propagation import perturbed_values, standard_error
@@ -149,7 +151,11 @@ class SolvedExpression:
         with one_blas_thread():
             roots = find_crossings(section, float(level), doubt)
             errors = root_errors(
-                lambda along: section.values(along[:, None]) - level, errors_at, roots, *section.extent[0]
+                lambda along: section.values(along[:, None]) - level,
+                errors_at,
+                roots,
+                *section.extent[0],
+                has_fronts=self._has_fronts,
             )
         places = [self._ordered({**section.fixed, free[0]: float(root)}) for root in roots]
         unit = self.solution.statement.units.get(free[0], "")
@@ -286,7 +292,18 @@ class SolvedExpression:
         if summit.is_infinite:
             return Reading(sign * np.inf, np.inf, place)
         reading = self._peak(sign, section, place)
+        if section.free and self._has_fronts and self.solution.companion:
+            rival = greatest(replace(section, fields=self.solution.companion))[1]
+            error = extreme_error(
+                self.solution, section, summit.place, rival, lambda p: self.error(**section.points(p))
+            )
+            return replace(reading, error=error)
         return replace(reading, error=reading.error + summit.excess)
+
+    @property
+    def _has_fronts(self) -> bool:
+        """Whether the fields are of finite volumes, whose error is as large as a jump beside one."""
+        return any(map(is_in_absolute_norm, self.solution.fields.values()))
 
 
 def _values_of(statement: Statement, fields: Fields, expression: Expr, points: Mapping[str, Floats]) -> Floats:

@@ -20,7 +20,9 @@ from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.results.data import SolutionData
+from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.extrapolation import singular_errors
+from pdsl.results.readings.fronts import front_error
 from pdsl.results.readings.singular import singular_at
 from pdsl.results.report import Report
 from pdsl.results.sampling import Fields, cell_widths, masked_values, read_values
@@ -39,7 +41,8 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
     statement = solution.statement
     values = masked_values(statement, expression, solution.fields, points)
     error = smooth_error(solution, expression, points, values)
-    if solution.companion is None or not values.size:
+    # The error of finite volumes at a singular point is in `front_error`, and does not extrapolate.
+    if solution.companion is None or not values.size or any(map(is_in_absolute_norm, solution.fields.values())):
         return error
     with np.errstate(invalid="ignore"):
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
@@ -77,6 +80,7 @@ def smooth_error(
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
         error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
+        error = np.maximum(error, front_error(solution, expression, points, values))
         if nonlocal_terms(expression):
             error += 2 * np.abs(read_values(statement, expression, fields, points, coarse=True) - values)
         if expression.has(SpaceIntegral) or (finest_field(fields) and nonlocal_terms(expression)):

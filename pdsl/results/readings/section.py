@@ -21,10 +21,13 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import subdivided
+from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.sampling import Fields, masked_values, open_mesh
 
 # Along each free coordinate, by the number of those and of nested integrals: a network has few breaks, if any.
 _LEAST_CELLS = {1: 128, 2: 32, 3: 8, 4: 4}
+# Finite volumes are far too many to take singly. Their fields are linear in each, so a box may hold several.
+_MOST_VOLUMES = {2: 160, 3: 28, 4: 10}
 
 
 @dataclass(frozen=True)
@@ -75,6 +78,8 @@ class Section:
         for name, (lower, upper) in zip(self.free, self.extent):
             least = _LEAST_CELLS.get(len(self.free) + nesting(self._plain), 1)
             edges = np.union1d([lower, upper], np.clip(breaks_of(self.fields, [self._plain], name), lower, upper))
+            if len(self.free) > 1 and any(map(is_in_absolute_norm, self.fields.values())):
+                edges = np.union1d(edges[:: len(edges) // _MOST_VOLUMES[len(self.free)] + 1], upper)
             counts = np.ceil(np.diff(edges) / (upper - lower) * least - 1e-9)
             lines.append(subdivided(edges, np.maximum(counts, 1)))
         return Boxes.between(lines)
