@@ -401,3 +401,38 @@ def test_skin_effect():
     r = np.linspace(0, 0.002, 9)
     field = special.iv(0, np.sqrt(1j * 2e4 * np.pi * 4e-7 * np.pi * 5.8e7) * r)
     assert solved("skin_effect")["E"](r=r) == approx(field / field[-1], abs=TOL)
+
+
+# Eigenproblems and open domains, by closed forms and published values.
+
+
+def test_cantilever():
+    numbers = roots(lambda k: np.cos(k) * np.cosh(k) + 1, [1, 4, 7], [3, 6, 9])
+    frequencies = [mode["omega"].read().value for mode in Problem.load("cantilever").modes(3)]
+    assert frequencies == approx((numbers / 0.8) ** 2 * np.sqrt(175 / 0.785), rel=TOL)
+
+
+@pytest.mark.slow
+def test_l_membrane():
+    """Trefethen and Betcke, Computed eigenmodes of planar regions (2006)."""
+    values = [mode["lambda"].read().value for mode in Problem.load("l_membrane").modes(3)]
+    assert values == approx([9.6397238, 15.197252, 2 * np.pi**2], rel=TOL)
+
+
+def test_orr_sommerfeld():
+    """Orszag, J. Fluid Mech. 50 (1971)."""
+    (mode,) = Problem.load("orr_sommerfeld").modes(1, near=0.24, tol=1e-6)
+    assert mode["c"].read().value == approx(0.23752649 + 0.00373967j, abs=3e-7)
+
+
+def test_blasius():
+    """By Toepfer's scaling of one initial value problem."""
+    far_speed = integrated(lambda z, f: [f[1], f[2], -f[0] * f[2] / 2], [0, 0, 1], [15.0])[1, 0]
+    assert solved("blasius")["f''"](z=0) == approx(far_speed**-1.5, rel=TOL)
+
+
+def test_stefan():
+    """Neumann's similarity solution."""
+    (speed,) = roots(lambda k: k * np.exp(k**2) * special.erf(k) - 1 / np.sqrt(np.pi), [0.1], [1])
+    t = np.linspace(0, 1, 21)
+    assert_close(solved("stefan")["s"](t=t), 2 * speed * np.sqrt(t))
