@@ -34,6 +34,7 @@ from pdsl.language.symbols import (
 
 GAP = "gap#"  # the parameter that stands in for a length of zero, at which the mapped equations have no meaning
 _NOMINAL_GAP = 1e-6  # while a problem is only checked
+_STEEPEST = 2**12  # a coefficient that grows by more as the distance doubles is no power of it
 _NO_LENGTH = 1e-13  # of the bounds' size: a shorter interval is a point, but for rounding
 
 
@@ -216,12 +217,20 @@ class CoordinateMap:
         return Frozen({name: self.mapped(formula).xreplace(own) for name, formula in formulas.items()})
 
     def _balanced(self, equation: Relation) -> Relation:
-        """A steady equation times the factor that keeps its leading coefficient from vanishing far out in the box."""
+        """A steady equation times the factor that keeps its leading coefficient of one size far out in the box."""
         factor = sympy.S.One
         for name, scale in self.stretches.items() if TIME not in self.stated.domain else ():
-            order = max((jet.order(name) for jet in jet_variables(equation.residual)), default=0)
-            factor *= (1 + ((symbol(name) - self.centre(name)) / scale) ** 2) ** sympy.Rational(order, 2)
+            if leading := max(jet_variables(equation.residual), key=lambda jet: jet.order(name), default=None):
+                power = leading.order(name) - self._growth(partial(equation.residual, leading.symbol), name)
+                factor *= (1 + ((symbol(name) - self.centre(name)) / scale) ** 2) ** sympy.Rational(power, 2)
         return replace(equation, residual=factor * equation.residual, written=factor * equation.written)
+
+    def _growth(self, coefficient: Expr, name: str) -> int:
+        """The power of the distance as which a coefficient grows far out along a coordinate, or 0 if that is unclear."""
+        values = dict.fromkeys((atom.name for atom in coefficient.free_symbols), 1.0) | dict(self.stated.parameters)
+        farthest = max(self.stated.domain[name], key=abs)
+        far, near = (abs(evaluator(coefficient, self.stated.tables)(values | {name: farthest / k})) for k in (1, 2))
+        return round(math.log2(far / near)) if 0 < near < math.inf and near / _STEEPEST < far < _STEEPEST * near else 0
 
     def _relation(self, relation: Relation) -> Relation:
         with blaming(relation.origin):

@@ -146,7 +146,7 @@ def test_what_has_no_answer_is_refused():
         problem("u'' = 0", ["u(0) = 0", "u'(1) = z*u(1)"]).modes(2)
     with pytest.raises(ProblemError, match="no mode"):
         problem("u'' + z*u = 0", ["u(0) = 0", "u'(0) = 0"]).modes(1)
-    with pytest.raises(ProblemError, match="pinn cannot take this problem: it has an eigenvalue. Use method 'fd'"):
+    with pytest.raises(ProblemError, match=r"pinn cannot take this problem: it has an eigenvalue.*Use method 'fd'"):
         problem("-u'' = z*u", HELD).modes(1, method="pinn")
     with pytest.raises(ProblemError, match="whole number"):
         problem("-u'' = z*u", HELD).modes(0)
