@@ -21,6 +21,7 @@ from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.model import Model
 from pdsl.solvers.neural.objective import Objective
+from pdsl.solvers.neural.oscillations import with_waves
 from pdsl.solvers.neural.recipe_points import stated_points
 from pdsl.solvers.neural.unit_selection import ROUGH
 from pdsl.solvers.neural.window_fit import Round, Termination, UnitBudget, WindowFit, WindowResult
@@ -34,9 +35,10 @@ _SMOOTH_GAIN = 3  # by which a round lowers the residual of a smooth solution; a
 
 # The rows that a round trains on, for each weight.
 _DENSITIES = (1.0, 4.0)  # at first and at most: few suffice, since most directions among the weights do nothing
+_WARM_DENSITY = 1.7  # at first for a trained network, which has more to lose between its points
 _LEAST_ACTIVE = 45  # times the square of the coordinates, for each network
 _RANK_GROWTH = 2.5  # which the points must allow for in one round
-_OVERFITTED = 2  # times the residual on a round's own points: more on fresh ones calls for more of them
+_OVERFITTED = 1.6  # times the residual on a round's own points: more on fresh ones calls for more of them
 _DENSER = 1.3
 _SPARE_ROWS = 100  # for the smallest networks
 _MOST_RIDGE = 1e-8  # of the leverage scores: with more, they overlook what a round will soon begin to fit
@@ -49,6 +51,7 @@ _PROGRESS = 1.5
 _TREND_ROUNDS = 3  # over which the rate of progress is taken
 _COMFORTABLE_ROUNDS = 12  # about where two windows of half the length are as quick as one
 _HOPELESS = 0.05  # a residual that stalls above this calls for a restart
+_CHEAP_WEIGHTS = 700  # with fewer, wider layers cost less than slow progress does
 _MOST_REMEDIES = 3  # restarts or widenings
 
 
@@ -70,7 +73,7 @@ class DenseFit(WindowFit):
         self._hasty = hasty
         self._is_warm = is_warm
         self._levenberg: Levenberg | None = None
-        self._density = _DENSITIES[0]
+        self._density = _WARM_DENSITY if is_warm else _DENSITIES[0]
         self._remedies = 0
         self._remedied_at = 0  # the number of rounds before the last remedy
 
@@ -100,20 +103,33 @@ class DenseFit(WindowFit):
         history = self._history[self._remedied_at :]
         return len(history) > _PATIENCE and history[-1] > history[-1 - _PATIENCE] / _PROGRESS
 
+    def _is_slow(self, target: float) -> bool:
+        """Whether at its rate since the last remedy, the residual would need more than a comfortable time."""
+        history = self._history[self._remedied_at :]
+        if len(history) <= _TREND_ROUNDS + 1:
+            return False
+        rate = log(history[-1 - _TREND_ROUNDS] / history[-1]) / _TREND_ROUNDS
+        return rate * _COMFORTABLE_ROUNDS < log(history[-1] / target)
+
+    def _wants_widening(self, model: Model, target: float) -> bool:
+        """Whether the layers are left to the method, and hold up a fit that is on the right way."""
+        options = self._models.options
+        if options.layers is not None or options.network is not None or self._history[-1] > _HOPELESS:
+            return False
+        is_cheap = len(model.weights) < _CHEAP_WEIGHTS
+        return self._remedies < _MOST_REMEDIES and (self._is_stuck or (is_cheap and self._is_slow(target)))
+
     def _reason_to_stop(self, model: Model, target: float, budget: UnitBudget, setbacks: int) -> Termination | None:
         history = self._history
-        if budget.along and self._hasty and len(history) > _TREND_ROUNDS + 1:
-            rate = log(history[-1 - _TREND_ROUNDS] / history[-1]) / _TREND_ROUNDS
-            if rate * _COMFORTABLE_ROUNDS < log(history[-1] / target):
-                # A network in a local minimum, such as one that ignores its initial state, is no start for another fit.
-                is_lost = history[-1] > _HOPELESS or (history[-1] > ROUGH and rate * _TREND_ROUNDS < log(_PROGRESS))
-                return Termination.DIVERGED if is_lost else Termination.CROWDED
-        if not self._is_stuck:
+        if self._wants_widening(model, target):
             return None
-        options = self._models.options
-        may_widen = options.layers is None and options.network is None
-        has_remedy = self._remedies < _MOST_REMEDIES and (may_widen or history[-1] > _HOPELESS)
-        return None if has_remedy else Termination.STALLED
+        if budget.along and self._hasty and self._is_slow(target):
+            # A network in a local minimum, such as one that ignores its initial state, is no start for another fit.
+            is_level = history[-1] > history[-1 - _TREND_ROUNDS] / _PROGRESS
+            is_lost = history[-1] > (ROUGH if is_level else _HOPELESS)
+            return Termination.DIVERGED if is_lost else Termination.CROWDED
+        may_restart = self._remedies < _MOST_REMEDIES and history[-1] > _HOPELESS
+        return Termination.STALLED if self._is_stuck and not may_restart else None
 
     def _round(
         self,
@@ -133,10 +149,11 @@ class DenseFit(WindowFit):
         points.adapt(batch, linear, trained)
         if residual > _OVERFITTED * trained:
             self._density = min(_DENSITIES[1], _DENSER * self._density)
-        if self._is_stuck:
+        if self._is_stuck or self._wants_widening(model, target):
             model = self._remedied(model)
         elif len(history) > _ROUNDS_BEFORE_ENRICHMENT and history[-1] > history[-2] / _SMOOTH_GAIN:
             model = points.enriched(model, batch, linear, self._models.singular)
+        model = with_waves(points, model, history[self._remedied_at :], self._models.singular)
         if model is not before:
             batch, linear = points.probe(model)
         if self._levenberg is None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from pdsl.compiler.residuals.batch import CollocationBatch, LinearisedResidual
 from pdsl.solvers.neural.model import Model
+from pdsl.solvers.neural.oscillations import with_waves
 from pdsl.solvers.neural.placement import UnitPlacement, units_of
 from pdsl.solvers.neural.unit_selection import ROUGH, UnitSelection
 from pdsl.solvers.neural.window_fit import COSTLY, NEAR_ROUNDING, Round, Termination, UnitBudget, WindowFit
@@ -82,6 +83,7 @@ class GreedyEnrichment(WindowFit):
         points.adapt(batch, linear, trained)
         if len(history) > 2 and history[-1] > history[-2] / _SMOOTH_GAIN and self._grew:
             model = points.enriched(model, batch, linear, UnitPlacement.constant)
+        model = with_waves(points, model, history, UnitPlacement.constant)
         if points.residuals.kinked:  # a slope on one side of a kink knows nothing of the other side
             linear = points.residuals.blurred(batch, model.fields, _BLUR * min(size, _FAR))
         step = UnitSelection(points, target, self._task.check_deadline).step(model, batch, linear, added)

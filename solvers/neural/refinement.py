@@ -56,7 +56,7 @@ _MUCH_COARSER = 10  # times the residual, for an earlier network to serve as the
 
 _MOST_ESCAPES = 4  # from one unstable state to the next
 _LEFT = "The problem has another steady state, which is unstable."
-_UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points with new units"
+_UNCORRECTED = "the fit before its last correction, which solved the error equation on fresh points"
 _CORRECTED = "its correction, which solved the error equation on fresh points with another kind of network"
 _EARLIER = "the network as it was when its residual on fresh points was ten times larger"
 
@@ -70,7 +70,8 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
     target = min(_FIRST_TARGETS[1], max(_FIRST_TARGETS[0], _FIRST_SHARE * task.tol))
     if rough:
         target = task.tol / 2 if task.tol > ROUGH / 2 else ROUGH
-    if march.is_dense:  # each further digit costs it as much as all before, so it does not aim beyond the need
+    is_corrected = march.is_dense and len(formulation.statement.domain) <= _MOST_CORRECTED_AXES  # by Gaussian units
+    if is_corrected:  # each further digit costs it as much as all before, so it does not aim beyond the need
         target = max(target, _DENSE_FIRST_SHARE * task.tol)
     gain = 1.0
     earlier = None  # the fields of the last pass
@@ -96,7 +97,7 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
             continue
         fields = formulation.present(march.fields())
         compare = cache(partial(_by_correction, march, earlier))
-        if march.is_dense:
+        if is_corrected:
             compare = cache(partial(compared, march.formulation, task, march.fitted(), march.residual, [*stages]))
         error = yield Candidate(fields, compare, march.details, stability.notes, defects.extend)
         if defects:  # no correction of a fit that has missed something measures its error
@@ -113,7 +114,7 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
         if obstacle := march.obstacle or (RoundingLimit() if residual <= ROUNDING and earlier else None):
             raise _with_advice(obstacle, least)
         stages.append((residual, fields))
-        if compare.cache_info().currsize and not march.is_dense:  # the driver asked for it, so there is no reference
+        if compare.cache_info().currsize and not is_corrected:  # the driver asked for it, so there is no reference
             ratio = _cut_for_a_check(task.tol, residual, error, compare(), march.gain)
             gain = _CHECKING_GAIN
         else:
