@@ -191,7 +191,7 @@ def _python_source(listing: native.Listing) -> str:
         elif operation in _INFIX:
             text = f" {_INFIX[operation]} ".join(operands)
         else:
-            table = f"*tables[{detail[0]}], {detail[1]}, " if operation == "lookup" else ""
+            table = "".join(f"{f'*tables[{item}]' if k == 0 else item}, " for k, item in enumerate(detail))
             text = f"{operation}({table}{', '.join(name if name[0] == 'v' else 'number' + name for name in operands)})"
         lines.append(f"v{index} = {text}")
         spent = {name for name in operands if name[0] == "v" and last_use[name] == index} - stored - {listing.largest}
@@ -210,16 +210,15 @@ def _bound(source: str, device: str) -> Callable[..., float]:
     return scope["loop"]  # type: ignore[return-value]
 
 
-def _lookup(xp: Any) -> Callable[..., Any]:
-    """The function that interpolates a table, or gives its slope. `xp` is numpy or torch."""
+def _table_functions(xp: Any) -> dict[str, Any]:
+    """The functions that find a table's interval, and interpolate in it or give its slope. `xp` is numpy or torch."""
 
-    def lookup(points: Any, values: Any, order: int, x: Any) -> Any:
+    def lookup(points: Any, values: Any, order: int, x: Any, piece: Any) -> Any:
         inside = xp.minimum(xp.maximum(x, points[0]), points[-1])
-        piece = xp.searchsorted(points[1:-1], inside)
         slope = (values[piece + 1] - values[piece]) / (points[piece + 1] - points[piece])
         return slope * (x == inside) if order else values[piece] + slope * (inside - points[piece])
 
-    return lookup
+    return {"locate": lambda points, values, x: xp.searchsorted(points[1:-1], x), "lookup": lookup}
 
 
 @cache
@@ -229,7 +228,7 @@ def _numpy_library() -> dict[str, Any]:
     names = (*FUNCTIONS, "abs", "negative", "maximum", "minimum", "where", "zeros")
     library = {name: getattr(special if name.startswith("erf") else np, name) for name in names}
     return library | {
-        "lookup": _lookup(np),
+        **_table_functions(np),
         "number": float,
         "moved": np.ascontiguousarray,
         "largest": lambda values: max(float(values.max()), 0.0),
@@ -243,7 +242,7 @@ def _torch_library(device: str) -> dict[str, Any]:
     library = {name: getattr(torch, name) for name in (*FUNCTIONS, "abs", "negative", "maximum", "minimum", "where")}
     return library | {
         "device": device,
-        "lookup": _lookup(torch),
+        **_table_functions(torch),
         "number": lru_cache(maxsize=1024)(lambda value: torch.tensor(value, dtype=torch.float64, device=device)),
         "zeros": lambda shape: torch.zeros(shape, dtype=torch.float64, device=device),
         "moved": lambda array: torch.tensor(np.ascontiguousarray(array), device=device),

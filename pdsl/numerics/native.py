@@ -41,11 +41,17 @@ typedef struct {
     double **arrays; const double *scalars; const int64_t *strides; const table *tables; const int64_t *places;
     intptr_t start, stop;
 } job;
-static inline double lookup(table t, int order, double x) {
+/* The interval that holds x. Neighbouring cells have close values, so the search widens from the last one found. */
+static inline int64_t locate(table t, double x, int64_t *last) {
+    int64_t low = *last, high = *last + 1;
+    for (int64_t step = 1; low > 0 && !(t.points[low] < x); step *= 4) high = low, low = maximum(low - step, 0);
+    for (int64_t step = 1; high < t.count - 1 && t.points[high] < x; step *= 4)
+        low = high, high = minimum(high + step, t.count - 1);
+    for (int64_t left = high - low; left > 1; left -= left / 2) low += t.points[low + left / 2] < x ? left / 2 : 0;
+    return *last = low;
+}
+static inline double lookup(table t, int order, double x, int64_t piece) {
     double inside = minimum(maximum(x, t.points[0]), t.points[t.count - 1]);
-    intptr_t piece = 0;
-    for (intptr_t left = t.count - 1; left > 1; left -= left / 2)
-        piece += t.points[piece + left / 2] < inside ? left / 2 : 0;
     double slope = (t.values[piece + 1] - t.values[piece]) / (t.points[piece + 1] - t.points[piece]);
     return order ? slope * (x == inside) : t.values[piece] + slope * (inside - t.points[piece]);
 }
@@ -72,6 +78,7 @@ def _function(name: str, listing: Listing, infix: Mapping[str, str]) -> str:
     """One loop in C. What does not depend on the place is computed before it."""
     before = [f"double *to{array} = j->arrays[{array}];" for array, _ in listing.stores]
     body = [f"const intptr_t i = {'j->places[k]' if listing.scattered else 'k'};"]
+    is_sequential = listing.scattered
     varying: set[str] = set()
     for index, (operation, operands, detail) in enumerate(listing.lines):
         if operation == "load":
@@ -82,16 +89,20 @@ def _function(name: str, listing: Listing, infix: Mapping[str, str]) -> str:
             text = f"j->scalars[{detail[0]}]"
         elif operation in infix:
             text = f" {infix[operation]} ".join(operands)
+        elif operation == "locate":
+            before.append(f"int64_t last{index} = 0;")
+            text = f"locate(j->tables[{detail[0]}], {operands[0]}, &last{index})"
+            is_sequential |= operands[0] in varying
         else:
             table = f"j->tables[{detail[0]}], {detail[1]}, " if operation == "lookup" else ""
             text = f"{operation}({table}{', '.join(operands)})"
-        kind = "int64_t" if operation in ("greater", "at_least", "both") else "double"
+        kind = "int64_t" if operation in ("greater", "at_least", "both", "locate") else "double"
         if operation == "load" or varying.intersection(operands):
             varying.add(f"v{index}")
         (body if f"v{index}" in varying else before).append(f"const {kind} v{index} = {text};")
     body += [f"to{array}[i] = {value};" for array, value in listing.stores]
     body.append(f"most = maximum({listing.largest}, most);")
-    pragma = "" if listing.scattered else "#pragma omp simd reduction(max:most)"
+    pragma = "" if is_sequential else "#pragma omp simd reduction(max:most)"
     head = [f"double {name}(const job *j) {{", "double most = 0.0;", "const intptr_t start = j->start, stop = j->stop;"]
     loop = [pragma, "for (intptr_t k = start; k < stop; k++) {", *body, "}"]
     return "\n".join([*head, *before, *loop, "return most;", "}"])

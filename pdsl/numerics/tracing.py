@@ -167,7 +167,7 @@ def power(base: Number, exponent: Number) -> Number:
 
 def lookup(table: int, order: int, argument: Number) -> Traced:
     """A table's linear interpolant, or its slope if `order` is 1. Beyond its span it is constant."""
-    return Traced("lookup", argument, detail=(table, order))
+    return Traced("lookup", argument, Traced("locate", argument, detail=(table,)), detail=(table, order))
 
 
 def in_order(results: Iterable[Number]) -> Iterator[Traced]:
@@ -249,6 +249,6 @@ def _chain_rule(node: Traced, inner: list[Number]) -> Number:
         case "lookup":
             table, order = node.detail
             return 0.0 if order else lookup(table, 1, first) * inner[0]
-        case "greater" | "at_least" | "both":
+        case "greater" | "at_least" | "both" | "locate":
             return 0.0
     return _SLOPES[node.operation](first, node) * inner[0]

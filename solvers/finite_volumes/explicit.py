@@ -128,7 +128,7 @@ class ExplicitMarch:
             if system.bed:
                 self._level_shores(depths)
         arrays.set("time", self.statement.domain[TIME][0])
-        arrays.set("speed squared", 0.0)
+        arrays.set("speed squared", (self._narrowest / self.statement.length(TIME)) ** 2)
         self._set_range(np.array([-np.inf, np.inf]))
         if self._recover():
             raise ProblemError(

@@ -35,8 +35,12 @@ _GROWTH = 1.6  # of the step, well within the ratio at which the formula is stab
 _TOO_FAR = 3.0  # times the change that is aimed at, beyond which a step is taken again
 _SHORTEST = 1e-14  # of the span
 _MOST_ITERATIONS = 30
+_BISECTIONS = 14  # of an update that goes too far
+_UNDAMPED = 5  # iterations, after which one that has not lowered the residual
+_DAMPING = 0.5  # takes this share of its update
 _SLOW = 12  # iterations, after which the next step is no longer
-_CONVERGED = 1e-6  # of the unknown's span, in an update, which leaves about its square
+_CONVERGED = 1e-4  # of the unknown's span, in an update, which leaves about its square,
+_RESIDUAL = 1e-7  # provided that the mean residual is this small a share of the density's size
 _BALANCED = 1e-11  # of a density's size, in a residual that needs no further update
 _WORTH_COMPILING = 300  # cells, from which numpy takes longer than the compiler does
 _MOST_STEPS = 2000  # times the least number, which only a solution that blows up or chatters needs
@@ -201,7 +205,7 @@ class ImplicitMarch:
         spans = self._spans[:, None]
         for row, span in enumerate(self._spans):
             arrays.set(f"span {row}", span)
-        size = math.inf
+        size = least = math.inf
         update = np.zeros_like(state)
         for iteration in range(1, _MOST_ITERATIONS):
             self._write("unknown", state)
@@ -213,28 +217,32 @@ class ImplicitMarch:
                 update /= 2
                 state, size = state - update, math.inf
                 continue
-            if (
-                size < _CONVERGED
-                and (np.abs(residual[:, self._cells]) @ self._shares <= _CONVERGED * self._sizes).all()
-            ):
+            if size < _CONVERGED and (np.abs(residual[:, self._cells]) @ self._shares <= _RESIDUAL * self._sizes).all():
                 return iteration
+            # Newton's method may cycle among the pieces of a kinked function, which a shorter update breaks.
+            norm = (np.abs(residual[:, self._cells]) @ self._shares / self._sizes).sum()
+            damping = _DAMPING if iteration > _UNDAMPED and norm >= least else 1.0
+            least = min(least, norm) if iteration > 1 else least
             found = matrix.solve(arrays, -residual, self._spans)
             if found is None:
                 return 0
             size = float(np.abs(found / spans).max())
             if size < _BALANCED:
                 return iteration
-            update = self._limited(found.clip(-spans, spans) if size > 1 else found)
+            reach = np.maximum(spans, np.ptp(state[:, matrix.nodes], axis=1, keepdims=True)) if size > 1 else spans
+            update = found if size < _CONVERGED else damping * self._limited(found.clip(-reach, reach))
             state = state + update
         return 0
 
     def _limited(self, update: Floats) -> Floats:
-        """The update, shortened in each cell where it would change the density far more than was predicted."""
+        """The update, shortened in each cell where it would change the cell's own terms far more than was predicted."""
         arrays = self.arrays
         for row, screen in self._screens.items():
             arrays.write(f"update {row}", update[row])
             if screen():
-                arrays.runner(f"limit {row}", np.flatnonzero(arrays.read("fault")))()
+                halve = arrays.runner(f"limit {row}", np.flatnonzero(arrays.read("fault")))
+                for _ in range(_BISECTIONS):
+                    halve()
                 update[row] = arrays.read(f"update {row}")
         return update
 
@@ -253,7 +261,7 @@ class _Bounds:
     def take(self, densities: Floats) -> None:
         """Notes the densities after a step."""
         least, most = np.fmin.reduce(densities, axis=1), np.fmax.reduce(densities, axis=1)
-        slack = _CONVERGED * self.spans
+        slack = _RESIDUAL * self.spans
         lower = np.where(least < self._ends[0] - slack, np.where(least >= 0, 0.0, -np.inf), self._ends[0])
         self._binding = np.array([lower, np.where(most > self._ends[1] + slack, np.inf, self._ends[1])])
         self._ends = np.array([np.minimum(self._ends[0], least), np.maximum(self._ends[1], most)])

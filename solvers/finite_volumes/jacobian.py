@@ -15,8 +15,8 @@ from pdsl.compiler.conservation.cells import CellGrid
 from pdsl.fields.base import Floats
 from pdsl.numerics.loops import LoopArrays
 
-_TOLERANCE = 1e-5  # of an iterative solve, relative to its right side; Newton's next iteration mends the rest
-_ITERATIONS = 8  # for each cell along the longest axis, which is about when a factorisation would be quicker
+_TOLERANCE = 1e-3  # of an iterative solve, relative to its right side; Newton's next iteration mends the rest
+_ITERATIONS = 3  # for each cell along the longest axis, which is about when a factorisation would be quicker
 
 
 class StencilMatrix:
@@ -92,14 +92,13 @@ class StencilMatrix:
         matrix = sparse.csr_array((values, self._columns, self._starts), shape=(self._size, self._size))
         size = np.abs(right).max()
         if self._iterates and size:
-            signs = np.where(matrix.diagonal() < 0, -1.0, 1.0)
-            matrix.data *= signs[self._rows]
-            right = right * signs
+            diagonal = matrix.diagonal()
+            scales = 1 / np.where(diagonal == 0, 1.0, diagonal)
+            scaled = sparse.csr_array((values * scales[self._columns], matrix.indices, matrix.indptr), matrix.shape)
             most = _ITERATIONS * max(self.grid.counts)
-            found, fault = bicgstab(matrix, right / size, rtol=_TOLERANCE, maxiter=most)
+            found, fault = bicgstab(scaled, right / size, rtol=_TOLERANCE, maxiter=most)
             if not fault:
-                return found * size
-            self._iterates = fault < 0  # after a breakdown, the next matrix may do
+                return found * scales * size
         try:
             return splu(matrix.tocsc(), permc_spec="MMD_AT_PLUS_A").solve(right)
         except RuntimeError:

@@ -25,6 +25,7 @@ from pdsl.compiler.conservation.formulas import CellSite, Formulas
 from pdsl.compiler.conservation.reduction import Restated
 from pdsl.compiler.conservation.storing import recording_loops
 from pdsl.compiler.conservation.terms import (
+    carried_out,
     derivative_terms,
     fields_in,
     jumps_along,
@@ -33,7 +34,7 @@ from pdsl.compiler.conservation.terms import (
     without_diffs,
 )
 from pdsl.compiler.orders import Unsupported
-from pdsl.language.symbols import Diff, partial, symbol
+from pdsl.language.symbols import Diff, jet_variables, partial, symbol
 from pdsl.numerics.assignment import assign
 from pdsl.numerics.loops import Loop, LoopProgram
 from pdsl.numerics.tracing import Number, derivatives, is_zero, load, maximum, scalar, where
@@ -46,7 +47,6 @@ _TINY = 1e-150  # gives two materials equal weights where neither carries a flux
 _PARTS = 4  # of the way between two states, over each of which the speed of convection is a secant
 _REGULAR = 1e-7  # of a boundary condition's secant, which is added to its slope in case that vanishes
 _OVERSHOOT = 2.0  # times the linear prediction, by which an update may change a cell's own terms
-_BISECTIONS = 12
 
 
 class DiffusionScheme:
@@ -71,7 +71,7 @@ class DiffusionScheme:
             loops[f"side {side.axis} {side.side}"] = Loop(
                 dict.fromkeys(sorted(names), 0.0) | {**loop.stores}, scattered=True
             )
-        self.curved = [row for row, law in enumerate(form.laws) if fields_in(partial(law.density, self.symbols[row]))]
+        self.curved = list(filter(self._is_curved, self.rows))
         for row in self.curved:
             loops |= self._limiting(row)
         fields = self._at(list(form.fields.values()), self._state())
@@ -252,34 +252,46 @@ class DiffusionScheme:
         return Loop(stores | {f"residual {row}": value for row, value in enumerate(residuals)}, scattered=True)
 
     def _limiting(self, row: int) -> dict[str, Loop]:
-        """Loops that find and shorten the updates which would change a cell's density far more than was predicted.
+        """Loops that find, and shorten by bisection, the updates that change a cell's own terms far more than
+        predicted.
 
-        That happens where the density is flat and then steep, as in a dry soil or just before melting. The shortened
-        update makes the predicted change, as if Newton's method had been applied to the density (Forsyth, Wu and
-        Pruess, Adv. Water Resour. 18, 1995).
+        That happens where a density or a potential is flat and then steep, as in a dry soil or at the end of melting.
+        The shortened update makes the predicted change, as if Newton's method had been applied to those terms (Forsyth,
+        Wu and Pruess, Adv. Water Resour. 18, 1995). It lies between `near` and `update`.
         """
+        law = self.form.laws[row]
         state = self._state()
-        update = load(f"update {row}")
-        (density,) = self._at([self.form.laws[row].density], state)
-        (capacity,) = derivatives([density], state[row])  # type: ignore[arg-type]
-        diagonal = load(f"slope {row} {row} 0 0")
 
-        def overshoots(change: Number, factor: float) -> Any:
-            moved = [w + change if k == row else w for k, w in enumerate(state)]
-            actual = self._at([self.form.laws[row].density], moved)[0] - density + (diagonal - capacity) * change
-            return where(abs(actual) <= factor * abs(diagonal * update), 0.0, 1.0) > 0.5
+        def own_terms(value: Number) -> Number:
+            moved = [value if k == row else w for k, w in enumerate(state)]
+            total = self._at([law.density], moved)[0]
+            for axis in (axis for axis in self.axes if law.diffusive[axis] != 0):
+                upper = self._across(law.diffusive[axis], axis, (moved, self._state(axis, 1)), shift=1)
+                lower = self._across(law.diffusive[axis], axis, (self._state(axis, -1), moved))
+                total += STEP * (upper - lower) * load(f"inverse width {axis}")
+            return total
 
-        near: Number = 0.0
-        far: Number = update
-        for _ in range(_BISECTIONS):
-            middle = 0.5 * (near + far)
-            is_beyond = overshoots(middle, 1.0)
-            near, far = where(is_beyond, near, middle), where(is_beyond, middle, far)
-        flag = where(overshoots(update, _OVERSHOOT), load("inside"), 0.0)
-        return {
-            f"screen {row}": Loop({"fault": flag}, flag),
-            f"limit {row}": Loop({f"update {row}": far}, scattered=True),
-        }
+        def excess(change: Number, present: Number, slope: Number, predicted: Number) -> Number:
+            """Positive if a change alters the residual by more than the prediction, or leaves it without a value."""
+            actual = own_terms(state[row] + change) - present + (diagonal - slope) * change
+            return where(abs(actual) <= predicted, 0.0, 1.0)
+
+        diagonal, update, near = load(f"slope {row} {row} 0 0"), load(f"update {row}"), load("near")
+        present = own_terms(state[row])
+        (slope,) = derivatives([present], state[row])  # type: ignore[arg-type]
+        predicted = abs(diagonal * update)
+        fault = where(load("inside") > 0.0, excess(update, present, slope, _OVERSHOOT * predicted), 0.0)
+        found = {"fault": fault, "near": 0.0, "present": present, "own slope": slope, "predicted": predicted}
+        middle = 0.5 * (near + update)
+        is_beyond = excess(middle, *map(load, ("present", "own slope", "predicted"))) > 0.5
+        halved = {"near": where(is_beyond, near, middle), f"update {row}": where(is_beyond, middle, update)}
+        return {f"screen {row}": Loop(found, fault), f"limit {row}": Loop(halved, scattered=True)}
+
+    def _is_curved(self, row: int) -> bool:
+        """Whether a row's density or its diffusive flux is nonlinear."""
+        law = self.form.laws[row]
+        terms = [carried_out(self.form.statement, term) for term in (law.density, *law.diffusive)]
+        return any(jet_variables(partial(term, jet.symbol)) for term in terms for jet in jet_variables(term))
 
 
 @lru_cache(maxsize=8)

@@ -135,10 +135,10 @@ def remarks_on_fronts(statement: Statement) -> tuple[str, ...]:
 
 
 def _span(statement: Statement, name: str, lower: float, upper: float) -> float:
-    """How much an unknown may be expected to vary: as much as its data do, or else as the equations suggest."""
+    """How much an unknown may be expected to vary: as its data do, or by their size, or as the equations say."""
     if upper - lower > _UNIFORM * max(abs(lower), abs(upper)):
         return upper - lower
-    return max(abs(upper), field_scales(statement)[name].size if name in statement.fields else 0.0) or 1.0
+    return abs(upper) or (field_scales(statement)[name].size if name in statement.fields else 0.0) or 1.0
 
 
 def _with_tabulated_series(system: FirstOrderSystem, tabulator: Tabulator) -> FirstOrderSystem:
@@ -168,6 +168,7 @@ class _LawReader:
         self.statement = tabulator.statement
         self.space = self.statement.space
         self.readings: list[str] = []
+        self._last_weight: Expr = S.One
         self.is_scalar = len(system.unknowns) == 1
 
     def law(self, equation: Restated) -> BalanceLaw:
@@ -189,7 +190,7 @@ class _LawReader:
             terms = [replace(term, factor=term.factor / divisor) for term in terms]
             rest /= divisor
         failure = Unsupported(f"{cite} cannot be written as a balance law")
-        best: tuple[int, BalanceLaw, list[str]] | None = None
+        best: tuple[tuple[int, bool, bool], BalanceLaw, list[str]] | None = None
         for weight in self._weights(terms):
             readings: list[str] = []
             try:
@@ -198,13 +199,17 @@ class _LawReader:
                 failure = reason if weight == 1 else failure
                 continue
             left = sum(len(sympy.Add.make_args(source)) for source in law.sources if source != 0)
-            if best is None or left < best[0]:
-                best = (left, law, readings)
+            # Of two that leave as many, the weight of the laws before keeps velocities consistent with their density.
+            # A bed's slope is balanced exactly only without one.
+            cost = (left, bool(law.slopes) and weight != 1, weight != self._last_weight)
+            if best is None or cost < best[0]:
+                best = (cost, law, readings)
             if not left:
                 break
         if best is None:
             raise failure
         self.readings += best[2]
+        self._last_weight = best[1].weight if self._last_weight == 1 else self._last_weight
         return replace(best[1], written=equation.residual)
 
     def _is_diffusive(self, term: DerivativeTerm) -> bool:

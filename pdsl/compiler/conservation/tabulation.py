@@ -5,6 +5,7 @@ table's points include every jump and kink of the function, and the cuts that en
 """
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from itertools import product
 
@@ -24,8 +25,9 @@ from pdsl.numerics.polynomials import composite_gauss, subdivided
 
 _STATE = symbol("state#")
 _CORE_INTERVALS = 2048  # over the range of the data, so that a table errs by about 1e-8 of its own range there
-_REACH = 1e6  # times that range, to which a table extends on either side,
-_OUTER_INTERVALS = 1024  # in so many intervals, each 2% longer than the last
+_REACH = 1e9  # times that range, to which a table extends on either side,
+_OUTER_INTERVALS = 1536  # in so many intervals, each 2% longer than the last
+_REFINED = 1e3  # times that range, within which steep intervals are cut further
 _STEADY = 0.01  # the share by which the integrand may change within an interval,
 _NEGLIGIBLE = 1e-10  # unless that changes the integral by less than this share
 _MOST_PARTS = 16  # that an interval is cut into in one round,
@@ -110,22 +112,23 @@ class Tabulator:
     def _integrated(self, function: Expr, name: str) -> Expr:
         """The antiderivative as a table, by Gauss's rule on intervals in which the function hardly changes."""
         points = self.points(function, name)
-        lower, upper = self.ranges[name]
+        lower = self.ranges[name][0]
         for _ in range(_ROUNDS + 1):
             nodes, weights = composite_gauss(points, _GAUSS_POINTS)
             values = self.values(function, name, nodes).reshape(-1, _GAUSS_POINTS)
             pieces = (values * weights.reshape(values.shape)).sum(axis=1)
-            is_near = (points[1:] > lower - self.spans[name]) & (points[:-1] < upper + self.spans[name])
+            origin = min(int(points.searchsorted(lower)), len(pieces))
+            sizes = np.abs(_sums_from(origin, np.abs(pieces)))
+            sizes = np.fmax(sizes[1:], sizes[points.searchsorted(lower + self.spans[name]) - 1])
             changes = np.ptp(values, axis=1)
-            matters = is_near & (changes * np.diff(points) > _NEGLIGIBLE * np.nansum(np.abs(pieces[is_near])))
+            matters = changes * np.diff(points) > _NEGLIGIBLE * sizes
+            matters &= np.abs(points[1:] - lower) < _REFINED * self.spans[name]
             with np.errstate(all="ignore"):
                 parts = np.where(matters, np.ceil(changes / np.abs(values).max(axis=1) / _STEADY), 1)
             edges, points = points, np.unique(subdivided(points, np.nan_to_num(parts, nan=1).clip(1, _MOST_PARTS)))
             if len(points) == len(edges):
                 break
-        # The sums run outward from the data, so that nothing huge far from them costs digits.
-        origin = min(int(edges.searchsorted(lower)), len(pieces))
-        sums = np.concatenate([-np.cumsum(pieces[:origin][::-1])[::-1], [0.0], np.cumsum(pieces[origin:])])
+        sums = _sums_from(origin, pieces)
         return self.table(edges[np.isfinite(sums)], sums[np.isfinite(sums)], value_of(name))
 
     def inverse(self, function: Expr, name: str, argument: Expr) -> Expr | None:
@@ -154,19 +157,24 @@ class Tabulator:
         core = np.linspace(lower, lower + span, _CORE_INTERVALS + 1)
         points = np.concatenate([lower - outer, core, [upper, 0.0], core[-1] + outer])
         function = function.xreplace({value_of(name): _STATE})
-        edges = np.array([lower - 3 * span, lower + 4 * span])
-        try:
-            for switch in switches(self.statement, function):
-                if switch.depends_on == {_STATE.name}:
-                    edges = switching_places(self.statement, switch.term, switch.level, _STATE.name, edges)
-        except ProblemError:  # a level stays at zero, as a melting temperature does; its ends are among the others
-            pass
-        edges = edges_for(self.statement, function, {_STATE.name: edges})[_STATE.name]
+        # The wide search alone would place a break near the data only to the rounding of its far ends.
+        near, far = (self._breaks(function, lower + span * np.array([-own, own])) for own in (_REFINED, _REACH))
+        edges = far[(far < near[0]) | (far > near[-1])]
+        edges = np.union1d(edges, edges_for(self.statement, function, {_STATE.name: near})[_STATE.name])
         # Points that only rounding parts from a break would give a table slopes that are noise.
         after = edges.searchsorted(points).clip(1, len(edges) - 1)
         distances = np.minimum(np.abs(points - edges[after - 1]), np.abs(points - edges[after]))
         points = np.unique(points[distances > _NEGLIGIBLE * span])
         return np.union1d(edges, points[np.append(True, np.diff(points) > _NEGLIGIBLE * span)])
+
+    def _breaks(self, function: Expr, edges: Floats) -> Floats:
+        """The two `edges`, and the values of the state between them at which a function of it jumps or kinks."""
+        for switch in switches(self.statement, function):
+            if switch.depends_on == {_STATE.name}:
+                # A level may stay at zero, as a melting temperature does. Other levels then mark where it starts to.
+                with suppress(ProblemError):
+                    edges = switching_places(self.statement, switch.term, switch.level, _STATE.name, edges)
+        return edges
 
     def values(self, function: Expr, name: str, points: Floats) -> Floats:
         return evaluated(self.statement, [function], {value_of(name): points})[0]
@@ -176,3 +184,8 @@ class Tabulator:
         tables = (*self.statement.tables, Table("", tuple(points.tolist()), tuple(values.tolist())))
         self.statement = replace(self.statement, tables=tables)
         return Lookup(len(tables) - 1, 0, argument)
+
+
+def _sums_from(origin: int, pieces: Floats) -> Floats:
+    """The integral from one edge to every other. It runs outward, so that nothing huge far away costs digits."""
+    return np.concatenate([-np.cumsum(pieces[:origin][::-1])[::-1], [0.0], np.cumsum(pieces[origin:])])

@@ -26,7 +26,7 @@ from pdsl.compiler.conservation.terms import multiplied_out, solved_for, value_o
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.symbols import partial, symbol
 
-_SIMPLE = 120  # operations, in an expression that is still quick to simplify
+_SIMPLE = 300  # operations, in an expression that is still quick to simplify
 
 Matrix = tuple[tuple[Expr, ...], ...]
 
@@ -75,7 +75,7 @@ class HyperbolicSystem:
     def in_primitives(self, expression: Expr) -> Expr:
         """An expression of the unknowns, in the primitives. Divisions by the density cancel where they can."""
         found = expression.xreplace(self.unknowns)
-        return multiplied_out(found) if self.divides(found) else found
+        return _simplified(multiplied_out(found)) if self.divides(found) or self.pressure is not None else found
 
     def divides(self, expression: Expr) -> bool:
         """Whether an expression of the primitives divides by the density."""
@@ -200,6 +200,10 @@ def _simplified(expression: Expr) -> Expr:
         return expression
     exact = expression.xreplace({number: sympy.Rational(str(number)) for number in expression.atoms(sympy.Float)})
     found = multiplied_out(exact)
+    if any(power.base.is_Add and power.exp.is_negative for power in found.atoms(sympy.Pow)):  # as over gamma - 1
+        hidden = {term: sympy.Dummy() for term in exact.atoms(sympy.Function)}
+        over_one = sympy.factor(exact.xreplace(hidden)).xreplace({dummy: term for term, dummy in hidden.items()})
+        found = min(found, over_one, key=sympy.count_ops)
     return found if sympy.count_ops(found) <= sympy.count_ops(expression) else expression
 
 
@@ -301,15 +305,15 @@ def _with_pressure(system: HyperbolicSystem) -> HyperbolicSystem:
         value = solved_for(pressure - new, old)
         if value is None or system.is_carried(0, energy):
             continue
-        change = {old: multiplied_out(value)}
+        change = {old: _simplified(value)}
         recovered = list(system.recovered)
-        recovered[energy] = multiplied_out(pressure.xreplace(dict(zip(system.primitives, system.recovered))))
+        recovered[energy] = _simplified(pressure.xreplace(dict(zip(system.primitives, system.recovered))))
         return replace(
             system,
             primitives=tuple(new if own == old else own for own in system.primitives),
             recovered=tuple(recovered),
             unknowns={name: _simplified(multiplied_out(own.xreplace(change))) for name, own in system.unknowns.items()},
-            contents=tuple(multiplied_out(content.xreplace(change)) for content in system.contents),
+            contents=tuple(_simplified(content.xreplace(change)) for content in system.contents),
             pressure=energy,
         )
     return system
