@@ -23,6 +23,7 @@ from scipy.spatial import KDTree
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.coarse import CoarseMesh
+from pdsl.compiler.meshing.corners import singular_ridges
 from pdsl.compiler.meshing.cutting import cut, refined
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout, codimension
@@ -156,6 +157,9 @@ def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indic
         other = cells.opposite[facet]
         descriptor.domout = int(cells.subdomains[other // FACETS_PER_CELL]) + 1 if other >= 0 else 0
         mesh.AddElements(dimension - 1, index, vertices[pieces == number])
+    if dimension == 3:  # Netgen grades toward whole regions of segments, so each edge that may be singular is one
+        for ends in singular_ridges(cells, facets, pieces, at_any_angle=True).tolist():
+            mesh.Add(meshing.Element1D([end + 1 for end in ends], index=mesh.AddRegion("", 1)))
     return mesh
 
 
