@@ -136,6 +136,13 @@ def test_a_term_that_the_solver_lacked_is_caught_whenever_it_acts(warming, term)
     assert defects(solution, source | {"equations": equation}) == {equation}
 
 
+def test_a_point_source_is_counted():
+    source = {"domain": SQUARE, "fields": "u", "conditions": "u = 0 on box"}
+    right, wrong = (f"laplace(u) + {strength}*delta(x - 0.3)*delta(y) = 0" for strength in (1, 1.1))
+    solution = pdsl.Problem(**source, equations=right).solve(method="fem", tol=1e-3)
+    assert defects(solution, source | {"equations": wrong}) == {wrong}
+
+
 def test_a_loss_that_acts_in_half_of_a_part_is_no_hidden_peak():
     source = {
         "domain": SQUARE,

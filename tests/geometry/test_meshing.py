@@ -154,3 +154,12 @@ def test_a_region_that_ends_on_the_box_is_meshed_at_the_first_attempt(monkeypatc
     monkeypatch.setattr(generation, "_ATTEMPTS", generation._ATTEMPTS[:1])
     labelled = meshed(domain=SQUARE, region={"wall": "abs(y) < 1 and x^2 + y^2 > 0.25"})
     assert integral(labelled) == pytest.approx(4 - PI / 4, rel=1e-5)
+
+
+@pytest.mark.parametrize("source", ["delta(x - 0.1)*delta(y)*delta(z)", "delta(x - 0.1)*delta(y)"])
+def test_the_mesh_is_graded_toward_a_source_in_space_and_not_cut_by_its_planes(source):
+    problem = pdsl.Problem(domain=CUBE, fields="u", equations=f"laplace(u) + {source} = 0", conditions="u = 0 on box")
+    labelled = labelled_mesh(problem.statement, 0.6)
+    assert len(labelled.subdomains) == 1
+    assert np.unique((2 * labelled.singular_points[:, :2] - 1).round(9) + 0, axis=0).tolist() == [[0.1, 0]]
+    assert labelled.build(1, layers=2).ne > labelled.build(1).ne

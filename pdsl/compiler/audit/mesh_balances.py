@@ -25,9 +25,11 @@ from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_
 from pdsl.compiler.audit.balances import derivative_terms
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.audit.mesh_samples import MeshSnapshot, SettledKernel, exact
+from pdsl.compiler.audit.mesh_sources import source_sums
 from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.integrals import with_true_normals
 from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.compiler.point_sources import split_point_sources
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 from pdsl.language.symbols import (
@@ -201,7 +203,8 @@ class EquationBalances(MeshBalances):
         """
         statement = snapshot.answer.statement
         mesh = snapshot.mesh
-        split = [_by_parts(statement, relation.written, row) for row, relation in enumerate(relations)]
+        rests, self._point_sources = zip(*(split_point_sources(statement, relation) for relation in relations))
+        split = [_by_parts(statement, rest, row) for row, rest in enumerate(rests)]
         self._weight = statement.volume_element
         self._sources = [source for source, _ in split]
         self._fluxes = [flux for _, fluxes in split for flux in fluxes]
@@ -260,6 +263,11 @@ class EquationBalances(MeshBalances):
         uncertain = np.repeat(_finite(factors * allowed[quantities]), FACETS_PER_CELL, axis=1)
         on_facets = self._rows @ (uncertain * areas[[flux.axis for flux in self._fluxes]])
         defect += (self._rows @ outflows).reshape(count, cells, FACETS_PER_CELL).sum(axis=2)
+        for row, sources in enumerate(self._point_sources):
+            for source in sources:
+                counted, touching = source_sums(snapshot, source)
+                defect[row] += counted
+                on_facets[row, self._facets.numbers] += touching[self._facets.cells]
         return ElementSums(defect, allowed[:count] * volumes, on_facets, limit)
 
     def _outflows(self, snapshot: MeshSnapshot) -> tuple[Floats, Floats]:

@@ -14,10 +14,19 @@ import numpy as np
 from netgen import meshing
 
 from pdsl.compiler.levelsets import Indices
+from pdsl.compiler.meshing.corners import gradable_edges
 from pdsl.compiler.meshing.frame import TOLERANCE
 from pdsl.compiler.meshing.mending import relax
 from pdsl.fields.base import Floats
-from pdsl.geometry.simplices import TRIANGLE_EDGES, cell_block, find_facets, netgen_elements, region_names, row_numbers
+from pdsl.geometry.simplices import (
+    TRIANGLE_EDGES,
+    cell_block,
+    edges_of,
+    find_facets,
+    netgen_elements,
+    region_names,
+    row_numbers,
+)
 from pdsl.numerics.mesh.mesh import CurvedMesh
 
 
@@ -104,22 +113,43 @@ class CoarseMesh:
         elif mesh.dim > 1 and self.has_geometry:
             mesh.Curve(order)
 
-    def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int]) -> None:
-        """Tells a copy of this mesh, which may be refined, to grade toward some ridges and some pieces.
+    def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int], points: Indices) -> None:
+        """Tells a copy of this mesh, which may be refined, to grade toward some ridges, pieces and vertices.
 
-        `ridges` has the vertices of each in a row. Netgen's `RefineHP` then adds geometric layers of elements at all
-        that is marked with a factor of 1.
+        `ridges` has the vertices of each in a row, and `points` are single vertices. Netgen's `RefineHP` then adds
+        geometric layers of elements at all that is marked with a factor of 1.
         """
         edges = pieces
         if copy.dim == 3:
             segments, numbers = netgen_elements(self.netgen, 1)
+            ridges = gradable_edges(self.cells, ridges)
             edges = np.unique(numbers[row_numbers(ridges, segments) >= 0]).tolist()
+            _split_between_edges(copy, edges)
             for piece in pieces:
                 face = copy.FaceDescriptor(piece + 1)
                 face.domin_singular = face.domout_singular = 1.0
         else:
-            for vertex in ridges.ravel().tolist():
-                copy.AddSingularity(vertex + 1, 1.0)
+            points = np.union1d(points, ridges)
+        for vertex in points.tolist():
+            copy.AddSingularity(vertex + 1, 1.0)
         for number in edges if copy.dim > 1 else ():
             edge = copy.EdgeDescriptor(number + 1)
             edge.singedge_left = edge.singedge_right = 1.0
+
+
+def _split_between_edges(mesh: Any, edges: list[int]) -> None:
+    """Splits at its centroid each tetrahedron that has all its corners on these regions of segments, and no edge.
+
+    Netgen's pattern of layers for such a cell holds a flat one.
+    """
+    segments, numbers = netgen_elements(mesh, 1)
+    segments = segments[np.isin(numbers, edges)]
+    cells, subdomains = netgen_elements(mesh, 3)
+    for number in np.flatnonzero(np.isin(cells, segments).all(axis=1)).tolist():
+        if (row_numbers(segments, cells[number, edges_of(3)]) < 0).all():
+            centroid = mesh.Add(meshing.MeshPoint(meshing.Pnt(*mesh.Coordinates()[cells[number]].mean(axis=0))))
+            rows = np.where(np.eye(4, dtype=bool), centroid.nr, cells[number] + 1).tolist()
+            first, *others = (meshing.Element3D(int(subdomains[number]) + 1, row) for row in rows)
+            mesh.Elements3D()[meshing.ElementId3D(number)] = first
+            for other in others:
+                mesh.Add(other)

@@ -13,7 +13,7 @@ import numpy as np
 
 from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
-from pdsl.geometry.simplices import distinct_rows, facet_vertices, row_numbers
+from pdsl.geometry.simplices import distinct_rows, edges_of, facet_vertices, row_numbers
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 
@@ -47,6 +47,23 @@ def singular_ridges(mesh: CurvedMesh, facets: Indices, kinds: Indices, at_any_an
     # In a plane, grading is cheap enough to spend on right angles too, which are singular in elasticity.
     changes = (least != most) & ((angles > _RIGHT) | (dimension == 2) | at_any_angle)
     return ridges[bends | changes | is_junction]
+
+
+def gradable_edges(mesh: CurvedMesh, edges: Indices) -> Indices:
+    """The singular edges of a mesh of tetrahedra, less a few that Netgen has no pattern of layers for.
+
+    Those are left to bisection. They belong to a cell with more than three, or with three that bound a face.
+    """
+    (block,) = mesh.blocks
+    edges = distinct_rows(edges)[0]
+    numbers = row_numbers(edges, block.vertices[:, edges_of(3)].reshape(-1, 2)).reshape(len(block), -1)
+    is_kept = np.ones(len(edges), bool)
+    for row in numbers[(numbers >= 0).sum(axis=1) > 2]:
+        own = row[row >= 0][is_kept[row[row >= 0]]]
+        is_kept[own[3:]] = False
+        if len(own) > 2 and len(np.unique(edges[own[:3]])) == 3:
+            is_kept[own[2]] = False
+    return edges[is_kept]
 
 
 def _angles(mesh: CurvedMesh, ridges: Indices, subdomains: Indices) -> Floats:

@@ -71,6 +71,7 @@ _SHRINK = 0.25  # of the diagonal of an element that folds: the size that is ask
 # edges of the shape touch, an element of any size is flat at that corner, which later rounds accept.
 _LEAST_DETERMINANTS = (0.1, *[-0.05] * 4)
 _NEGLIGIBLE = 1e-6  # of the volume
+_STUB = (0.083, 0.047, 0.029)  # an edge about as long as a fine element, along no wall that anybody would write
 _GRADING = 0.5  # how fast sizes may change between neighbours; refinement adds what a solution needs
 
 
@@ -182,7 +183,7 @@ def _cad_cells(layout: WallLayout) -> list[Topology] | None:
 
 
 def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
-    """The cells as one shape, with a vertex or an edge wherever a condition holds at a point or along a line.
+    """The cells as one shape, with a vertex or an edge wherever a condition or a source is at a point or along a line.
 
     A condition's `fixed` has the coordinates that it sets, and its codimension counts them. Marking the place puts
     nodes of the mesh on it.
@@ -195,6 +196,7 @@ def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
         for relation in statement.conditions
         if codimension(statement, relation) > 1
     }
+    places |= {tuple(place.get(name) for name in statement.space) for place in layout.source_places}
     marks = []
     for place in sorted(places, key=str):
         scaled = frame.scaled(np.array(place, dtype=float))
@@ -202,8 +204,11 @@ def _with_places(layout: WallLayout, cells: Sequence[Topology]) -> Topology:
         first, last = (occ.Pnt(*np.pad(end, (0, 3 - len(end)))) for end in (first, last))
         if None in place:
             marks += list((occ.Segment(first, last) * shape).edges)
-        elif shape.Distance(occ.Vertex(first)) < FINEST:
-            marks.append(occ.Vertex(first))
+        elif any(cell.Distance(occ.Vertex(first)) < FINEST for cell in cells):
+            is_on_a_face = frame.dimension == 2 or occ.Compound(list(shape.faces)).Distance(occ.Vertex(first)) < FINEST
+            # Netgen ignores a lone vertex inside a solid, but not the end of an edge.
+            stub = occ.Segment(first, first + occ.Vec(*_STUB))
+            marks += [occ.Vertex(first)] if is_on_a_face else list((stub * shape).edges)
     return occ.Glue([*cells, *marks]) if marks else shape
 
 

@@ -32,7 +32,7 @@ from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import evaluate, settled_at
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
-from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets, row_numbers
+from pdsl.geometry.simplices import cell_centres, facet_vertices, netgen_elements, on_facets, row_numbers
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.statement import BOUNDARY, Relation
 from pdsl.language.symbols import Indicator, symbol
@@ -135,8 +135,8 @@ class LabelledMesh:
             numbers = [number for number, piece in self._pieces.items() if piece.name in clamped]
             kinds = np.isin(self._coarse.pieces, numbers).astype(np.intp)
             ridges = np.vstack([ridges, singular_ridges(self._coarse.cells, self._coarse.facets, kinds, True)])
-        if layers > 0 and (len(ridges) or walls):
-            self._coarse.mark_singular(mesh.ngmesh, ridges, walls)
+        if layers > 0 and (len(ridges) or walls or len(self._source_points)):
+            self._coarse.mark_singular(mesh.ngmesh, ridges, walls, self._source_points)
             mesh.RefineHP(layers, factor)
         self.curve(mesh, order)
         return mesh
@@ -148,7 +148,7 @@ class LabelledMesh:
     @property
     def singular_points(self) -> Floats:
         """The re-entrant corners, changes of condition and meetings of materials, in the mesh's coordinates."""
-        return self._coarse.points[np.unique(self._ridges)]
+        return self._coarse.points[np.union1d(self._ridges, self._source_points)]
 
     @property
     def singular_edges(self) -> Floats:
@@ -205,7 +205,6 @@ class LabelledMesh:
     @cached_property
     def _ridges(self) -> Indices:
         """The vertices of each singular corner or edge."""
-        # Netgen grades toward edges only in tetrahedra that it has made itself.
         if self._frame.dimension == 1 or (self._frame.dimension == 3 and not self._coarse.has_geometry):
             return np.empty((0, self._frame.dimension - 1), np.intp)
         lines: dict[Piece, set[Any]] = {piece: set() for piece in self.pieces}
@@ -220,7 +219,18 @@ class LabelledMesh:
         for name in set(self.statement.periodic) & set(self.statement.space):  # those faces are no boundary
             for end in self.statement.domain[name]:
                 ridges = ridges[~self._is_at(coarse.points, {name: end})[ridges].all(axis=1)]
+        for place in self._layout.source_places:
+            if len(place) == 2:  # a line in space
+                segments = netgen_elements(coarse.netgen, 1)[0]
+                ridges = np.vstack([ridges, segments[self._is_at(coarse.points, place)[segments].all(axis=1)]])
         return ridges
+
+    @cached_property
+    def _source_points(self) -> Indices:
+        """The vertices at which the mesh has been given a point source."""
+        points = self._coarse.points
+        marks = [self._is_at(points, place) for place in self._layout.source_places if len(place) == 3]
+        return np.flatnonzero(np.any(marks, axis=0))
 
     def _find_subdomains(self) -> dict[int, MeshRegion]:
         """The subdomains by Netgen's number, once every element is seen to be in the domain and of its material."""

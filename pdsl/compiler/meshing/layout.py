@@ -7,8 +7,8 @@ switch changes branch, and a recipe makes one in Open CASCADE. A condition's `wh
 the levels in that. Scaled points are in the coordinates of `frame`, in which the box has unit size.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import TypeVar
 
@@ -30,6 +30,7 @@ from pdsl.compiler.meshing.switches import (
     settled_at,
 )
 from pdsl.compiler.meshing.walls import MOST_WALLS, Plane, SmoothWall, Wall, WallFinder, degree
+from pdsl.compiler.point_sources import split_point_sources
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin, ProblemError, blaming
 from pdsl.language.statement import Relation, Statement
@@ -68,8 +69,13 @@ class WallLayout:
         self.statement = statement
         self.unfollowed: set[Expr] = set()
         self.region_terms = [_truth(level) for level in statement.regions.values()]
-        volume = list(_volume_demands(statement))
-        surface = list(_surface_demands(statement))
+        is_meshed = statement.mesh is not None and statement.mesh.cad is None
+        # In a plane, or in a file's mesh, a point source is where the planes of its impulses cross.
+        is_marked = len(statement.space) == 3 and not is_meshed
+        self.source_places: list[Mapping[str, float]] = []
+        relations = [self._without_sources(own) if is_marked else own for own in statement.relations]
+        volume = list(_volume_demands(statement, relations))
+        surface = list(_surface_demands(statement, relations))
         self.volume_terms = list(dict.fromkeys(demand.term for demand in volume))
         self.surface_terms = list(dict.fromkeys(demand.term for demand in surface))
         walls = self._walls([*volume, *surface])
@@ -77,7 +83,6 @@ class WallLayout:
         self.planes = _distinct_planes(self.frame, [wall for wall in walls if isinstance(wall, Plane)])
         self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
         self.is_rectilinear = not self._smooth
-        is_meshed = statement.mesh is not None and statement.mesh.cad is None
         self.recipes = self._recipes() if self.frame.dimension > 1 and not is_meshed else []
         self.flat_walls = self._flat_walls() if is_meshed else []
 
@@ -102,6 +107,15 @@ class WallLayout:
     def surface_terms_of(self, relation: Relation) -> list[Expr]:
         """The switches in a condition's data."""
         return outermost_switches(self.statement, relation.written)
+
+    def _without_sources(self, relation: Relation) -> Relation:
+        """The relation less its sources at points and along lines, whose places are added to `source_places`."""
+        if relation.surface:  # where the impulses' planes cut it, a curved surface gets its vertex
+            return relation
+        rest, sources = split_point_sources(self.statement, relation)
+        fixed = {name: value for name, value in relation.fixed.items() if name in self.statement.space}
+        self.source_places += [{**fixed, **source.place} for source in sources]
+        return replace(relation, written=rest) if sources else relation
 
     def _walls(self, demands: Sequence[_Demand]) -> dict[Wall, list[_Demand]]:
         """Each wall, with the single switches that ask for it.
@@ -171,16 +185,17 @@ def _demands(statement: Statement, expression: Expr, origin: Origin, required: b
     return (_Demand(term, origin, required) for term in outermost_switches(statement, expression))
 
 
-def _volume_demands(statement: Statement) -> Iterator[_Demand]:
+def _volume_demands(statement: Statement, relations: Sequence[Relation]) -> Iterator[_Demand]:
     """The switches that part subdomains: regions, parts, coefficients, and planes that a condition fixes."""
     for name, level in statement.regions.items():
         yield from _demands(statement, _truth(level), Origin(f"region: {name}"), True)
     for name, level in statement.parts.items():
         is_used = any(relation.surface == name for relation in statement.conditions)
         yield from _demands(statement, _truth(level), Origin(f"define: {name}"), is_used)
-    for relation in statement.relations:
+    for relation in relations:
         if codimension(statement, relation) == 0:
-            is_equation = relation in statement.equations  # initial data are projected, so they may jump anywhere
+            # Initial data are projected, so they may jump anywhere.
+            is_equation = any(relation.origin is equation.origin for equation in statement.equations)
             for part in (relation.written, relation.where):
                 yield from _demands(statement, part, relation.origin, is_equation)
         elif codimension(statement, relation) == 1:
@@ -189,9 +204,9 @@ def _volume_demands(statement: Statement) -> Iterator[_Demand]:
                     yield _Demand(_truth(symbol(name) - relation.fixed[name]), relation.origin, True)
 
 
-def _surface_demands(statement: Statement) -> Iterator[_Demand]:
+def _surface_demands(statement: Statement, relations: Sequence[Relation]) -> Iterator[_Demand]:
     """The switches that part the boundary: those in the data of conditions, and in their `where`."""
-    for relation in statement.relations:
+    for relation in relations:
         if codimension(statement, relation) == 1:
             yield from _demands(statement, relation.written, relation.origin, True)
             # `where` may be shifted by a hair, which would leave a sliver beside the level as it was written.
