@@ -168,7 +168,7 @@ def _without_holes(statement: Statement, expression: Expr, enclosing: Mapping[st
         for level in dict.fromkeys(level for place in places for level in regions_at(statement, place)):
             if any(level.has(symbol(name)) for name in moving.values()):
                 masked = If(-level, 0, masked)
-        is_whole = along in statement.moving and all(map(_is_same_bound, (lower, upper), statement.moving[along]))
+        is_whole = along in statement.moving and all(map(_is_same_bound, (lower, upper), statement.moving[str(along)]))
         for level in () if is_whole else moving_levels(statement, integrand):
             masked = If(-level, 0, masked)
         rewritten[term] = Integral(masked, bound, lower, upper)

@@ -226,7 +226,7 @@ class CoordinateMap:
         return replace(equation, residual=factor * equation.residual, written=factor * equation.written)
 
     def _growth(self, coefficient: Expr, name: str) -> int:
-        """The power of the distance as which a coefficient grows far out along a coordinate, or 0 if that is unclear."""
+        """The power of the distance as which a coefficient grows far out along a coordinate, or else 0."""
         values = dict.fromkeys((atom.name for atom in coefficient.free_symbols), 1.0) | dict(self.stated.parameters)
         farthest = max(self.stated.domain[name], key=abs)
         far, near = (abs(evaluator(coefficient, self.stated.tables)(values | {name: farthest / k})) for k in (1, 2))

@@ -43,14 +43,20 @@ class ComparedMode:
         return max(self.root_change / self.root_scale, float(self.changes.max()))
 
 
-def compared(fine: Spectrum, coarse: Spectrum, count: int, tol: float, usual_root: float) -> list[ComparedMode]:
-    """The first `count` modes of the finer pass. `usual_root` is a size for roots, in case all that are found are 0."""
+def compared(
+    fine: Spectrum, coarse: Spectrum, count: int, tol: float, usual_root: float, is_late: bool
+) -> list[ComparedMode]:
+    """The first `count` modes of the finer pass. `usual_root` is a size for roots, in case all that are found are 0.
+
+    `is_late` says that passes have failed to settle. A root within tol of zero then counts as zero, since rounding
+    splits a defective one by its square root.
+    """
     pairs = _paired(fine.roots, coarse.roots)
     changes = np.array(
         [abs(root - coarse.roots[pairs[i]]) if i in pairs else np.inf for i, root in enumerate(fine.roots)]
     )
     changes = changes + _LATITUDE * fine.rounding + _ROUNDING * np.abs(fine.roots)
-    roots, sizes = _with_zeros(fine.roots, changes, tol, usual_root)
+    roots, sizes = _with_zeros(fine.roots, changes, tol, usual_root, tol if is_late else _ZERO * tol)
     changes = np.maximum(changes, np.abs(fine.roots - roots))
     sampler = _Sampler(fine, coarse)
     modes = fine.modes.copy()
@@ -59,9 +65,9 @@ def compared(fine: Spectrum, coarse: Spectrum, count: int, tol: float, usual_roo
     found = []
     for index in range(count):
         gaps = np.abs(roots - roots[index])
-        for earlier in np.flatnonzero(gaps[:index] <= _LATITUDE * changes[index]):
+        for earlier in np.flatnonzero(gaps[:index] <= _LATITUDE * changes[index]).tolist():
             _orthogonalise(modes, samples, index, earlier)
-        cluster = np.flatnonzero(gaps <= tol * sizes[index])
+        cluster = np.flatnonzero(gaps <= tol * sizes[index]).tolist()
         partners = [pairs[member] for member in cluster if member in pairs]
         weights = np.linalg.lstsq(theirs[partners].T, samples[index])[0]
         scales = scales_of(fine, modes[index])[: len(sampler.parts)]
@@ -87,15 +93,16 @@ def _paired(roots: Any, others: Any) -> dict[int, int]:
     return pairs
 
 
-def _with_zeros(roots: Any, changes: Floats, tol: float, usual: float) -> tuple[Any, Floats]:
+def _with_zeros(roots: Any, changes: Floats, tol: float, usual: float, share: float) -> tuple[Any, Floats]:
     """The roots, with zero for those and for the parts that cannot be told from it, and the size of each.
 
-    No error is small relative to zero, so there the size is that of the least root which is not zero.
+    No error is small relative to zero, so there the size is that of the least root which is not zero. A root must be
+    within `share` of that.
     """
     sizes = np.abs(roots)
     least = sizes[sizes > _LATITUDE * changes].min(initial=np.inf)
     others = float(max(usual, least) if least < np.inf else usual)
-    negligible = max(_ZERO * tol, _LEAST_ZERO) * others
+    negligible = max(share, _LEAST_ZERO) * others
     is_zero = sizes <= np.clip(_LATITUDE * changes, _ROUNDING * others, negligible)
     real, imaginary = (
         np.where(is_zero | (np.abs(part) <= changes) & (np.abs(part) < tol * sizes), 0.0, part)

@@ -67,8 +67,8 @@ def checked_modes(
     try:
         with np.errstate(all="ignore"), watched_by(task.check_deadline):
             return run.until_checked()
-    except Unsupported as reason:
-        raise ProblemError(f"{solver.name} cannot take this problem: {reason}.") from None
+    except Unsupported as why:
+        raise ProblemError(f"{solver.name} cannot take this problem: {why}.") from None
     except TooFewModes as few:
         found = (
             f"only {few.count} of the {count} modes that were asked for"
@@ -162,7 +162,7 @@ class _ModeRun:
         `is_slow` says that there is a singularity, and `is_erratic` that two passes may agree by chance.
         """
         task = self.task
-        modes = compared(fine, coarse, self.search.count, task.tol, self.problem.scale)
+        modes = compared(fine, coarse, self.search.count, task.tol, self.problem.scale, is_late=len(self.changes) > 1)
         before = self.changes[-1] if self.changes else np.nan
         self.changes.append(max(mode.change for mode in modes))
         factor = float(remainder_factor(self.changes[-1], before, SLOW_RATIO if is_slow else SMOOTH_RATIO))

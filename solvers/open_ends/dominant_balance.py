@@ -118,7 +118,9 @@ class _Ray:
 
     def _spans(self, jet: JetVariable) -> Floats:
         """What the derivative divides its field by."""
-        return math.prod((self.lengths[own] for own in jet.derivative), start=np.ones_like(_DISTANCES))
+        return np.ones_like(_DISTANCES) * np.prod(
+            np.broadcast_arrays(1.0, *(self.lengths[own] for own in jet.derivative)), axis=0
+        )
 
     def _field_size(self, field: str) -> Floats:
         """What the conditions make of a field over each distance, or 1 if they give it no size."""

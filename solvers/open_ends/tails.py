@@ -108,7 +108,7 @@ def _tail(solution: SolutionData, field: str, end: OpenEnd, degree: int) -> Tail
     noise = beyond(terms[-1] - term(solution.companion or solution.fields, degree))
     outer, inner = (int(np.searchsorted(shares, share)) for share in (SHELL, SHELL**2))
     ratio = departures[outer] / max(departures[inner] - departures[outer], departures[outer], np.finfo(float).tiny)
-    lost = remainder(max(departures[outer] - _NOISE * noise[outer], 0.0), departures[inner] - departures[outer])
+    lost = remainder(np.maximum(departures[outer] - _NOISE * noise[outer], 0.0), departures[inner] - departures[outer])
     far_field = sum(own[-1] * (shares[:, None] - 1) ** order for order, own in enumerate(terms))
     variation = beyond(terms[0] - far_field)
     growth = float(np.nan_to_num(np.abs(terms[-1][-1])).max()) if degree else 0.0
@@ -151,9 +151,9 @@ def errors_within(solution: SolutionData, part: Mapping[str, tuple[float, float]
         found[field] = np.sqrt([np.average(own**2, weights=weights) for own in (ours - theirs, deviations)])
     errors = {}
     for field, (gap, _) in found.items():
-        scale = np.linalg.norm(
+        deviation = np.linalg.norm(
             [found[own][1] for own in statement.complex_fields.get(statement.whole_field(field), [field])]
         )
-        scale = float(scale if scale > _SLIGHT * report.scales[field] else report.scales[field])
+        scale = float(deviation if deviation > _SLIGHT * report.scales[field] else report.scales[field])
         errors[field] = float(report.factor * gap / scale + report.margin), scale
     return errors

@@ -59,8 +59,9 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
                 or "max_seconds" in str(error)
                 or not any([cut.shorten(cut.distance / _SHORTER) for cut in cuts])
             ):
+                before = f" With a nearer cut, {unsettled}" if unsettled else ""
                 places = " and ".join(f"{cut.end.name} = {cut.place:.3g}" for cut in cuts)
-                raise ConvergenceError(f"with inf cut off at {places}, {error}") from None
+                raise ConvergenceError(f"with inf cut off at {places}, {error}{before}") from None
             continue
         tol = max(tol, solutions[0].report.tol)  # a method may have a default of its own
         verdicts = [_Verdict(solution, tol) for solution in solutions]

@@ -12,6 +12,7 @@ from typing import ClassVar, Self
 
 import numpy as np
 import sympy
+from numpy.typing import ArrayLike
 
 from pdsl.fields.base import Floats
 from pdsl.language.derived_units import with_unit
@@ -84,7 +85,7 @@ class View:
 
     def values(self, axes: Mapping[str, Floats]) -> Floats:
         """Its values on a grid of its free coordinates, with NaN for any that is not finite."""
-        points = {**self.fixed, **open_mesh(axes)}
+        points: dict[str, ArrayLike] = {**self.fixed, **open_mesh(axes)}
         values = _finite(self.quantity(**points))
         return self._where_it_counts(values, self._magnitude(**points)) if self.is_phase else values
 
