@@ -263,8 +263,8 @@ class LineAnalysis:
             self.of(first)
             return self.agreeing(others)
         if name in ("delta", "δ"):
-            order = 1 + len("".join(call.words[1:]))
-            return product_of([_impulse_units(self.of(part), order) for part in call.parts])
+            primes = len("".join(call.words[1:]))
+            return product_of([_impulse_units(self.of(part), 1 + primes) for part in call.parts])
         if name == "sqrt":
             return self._raised(first, 0.5)
         if name in _MULTIPLYING:

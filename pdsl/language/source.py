@@ -121,7 +121,8 @@ def as_text(value: Any, fields: Fields | None = None) -> Text:
             raise ProblemError("a constant must be a finite real number.")
         return Text(str(value) if isinstance(value, numbers.Rational) else repr(float(value)))
     if isinstance(value, numbers.Complex) and not isinstance(value, bool):
-        return Text(f"({as_text(value.real)} {'-' if value.imag < 0 else '+'} {as_text(abs(value.imag))}j)")
+        number = complex(value)
+        return Text(f"({as_text(number.real)} {'-' if number.imag < 0 else '+'} {as_text(abs(number.imag))}j)")
     if isinstance(value, bool):
         raise ProblemError(f"expected mathematics, not {value}. In Python, write sympy.Eq(a, b) rather than a == b.")
     if isinstance(value, Mapping) and value:

@@ -44,6 +44,8 @@ def origin_of(text: object) -> Origin:
 
 def tidy(text: str) -> Text:
     """Mathematics on one line, with typographic signs, spaces and raised digits in their plain forms."""
+    if isinstance(text, Text) and text.isascii() and " ".join(text.split()) == text:  # it has been through here
+        return text
     origin = origin_of(text)
     if not text.isascii():
         text = re.sub("[⁻⁺]?[⁰¹²³⁴-⁹]+", r"^\g<0>", text.translate(PLAIN_SPACES))

@@ -21,7 +21,7 @@ _AGREEMENT = 1e-9  # relative to a term's size in the domain, since sin(2*pi) is
 def tied(statement: Statement, condition: Relation, name: str) -> JetVariable | None:
     """The jet variable that the condition ties across the whole of the two faces of this coordinate, if it does."""
     jets = jet_variables(condition.residual)
-    if [jet.at for jet in jets] not in ([((name, end),) for end in statement.domain[name][::way]] for way in (1, -1)):
+    if len(jets) != 2 or {jet.at for jet in jets} != {((name, end),) for end in statement.domain[name]}:
         return None
     first, second = jets
     factor = factor_of(condition, first)
