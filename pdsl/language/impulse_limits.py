@@ -179,7 +179,7 @@ def _with_pulses(statement: Statement) -> Statement:
         pulses = {term: (term.args[0] - term.args[0].xreplace(earlier)) / duration for term in terms}
         notes.append(
             f"An impulse at one place and one instant is spread over {duration:.1g} of t. A reading that comes a time "
-            f"d after it is off by about {duration:.1g}/d of itself."
+            f"d after it is off by about {duration:.1g}/d of itself. Rounding adds up to 1e-7."
         )
         written = relation.written.xreplace(pulses)
         added = written - relation.written.xreplace(dict.fromkeys(terms, S.Zero))

@@ -22,7 +22,7 @@ from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, StateEvent
-from pdsl.language.symbols import jet_variables, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol
 from pdsl.numerics.polynomials import Nodes
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
@@ -31,6 +31,7 @@ from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.level_curves import LevelCurve
 
 SAME_INSTANT = 1e-9  # of a step: roots that are nearer to each other, or to an end of it, count as there
+_ROUNDING = 1e-14  # of the largest unknown, which a linear solve may pass on to one that should be zero
 _STOPPED = 1e-3  # of the rate at which a level came to its threshold: one that goes on more slowly has been stopped
 _BLUR = 10.0  # times the pass's target: by so much of its range, a step's start may misplace a level on a mesh
 _ACCUMULATED = 1e-6  # of the first of a run of shrinking gaps: a bounce is then lower by 1e-12, and lost in rounding
@@ -85,6 +86,7 @@ class EventLocator:
         self._curves: list[LevelCurve] = []  # of the last attempt, and for each the shares at which it falls and rises
         self._crossings: list[tuple[float, float]] = []
         self._step = 0.0
+        self._end: tuple[Discretisation, Point]  # of the last attempt
         self._instant = (-math.inf, 0)  # the last time at which events happened, and in how many rounds
         self.times: list[list[float]] = [[] for _ in self._events]  # at which each has happened
         self.notes: list[str] = []  # for the summary
@@ -113,6 +115,7 @@ class EventLocator:
         inputs[0] = np.interp(self._nodes, (-1, 1), inputs[0, [0, -1]])
         self._sizes = np.fmax(self._sizes, np.abs(inputs).max(axis=1))
         self._step = step
+        self._end = system, nodes.member(len(self._nodes) - 1)
         self._curves = [
             LevelCurve(kernel, self._nodes, inputs[rows], self._sizes[rows])
             for kernel, rows in zip(self._kernels, self._rows)
@@ -175,13 +178,18 @@ class EventLocator:
                 travel = _STOPPED * trigger.approach * self._step
                 is_stopped = trigger.was_idle or curve.slope(0.0) <= travel
                 if levels[shares <= min(share, fall)].max() > band:
-                    if is_stopped:
+                    if is_stopped and levels[0] <= band and self._would_act_again(self._events[number]):
                         _endless(self._events[number], self.times[number][-1], "at")
                     trigger.approach = math.nan
                 elif is_stopped and travel * share > band:  # it rests there, so whatever moves it on is a new event
                     trigger.turn_false()
             if fall <= share:
                 trigger.turn_false()
+
+    def _would_act_again(self, event: StateEvent) -> bool:
+        """Whether the event would change the state at the end of the step. One that shuts a valve would not."""
+        system, end = self._end
+        return not _is_same(_assigned(system, [event], end.states[:-1], end), end.states[:-1])
 
     def reset(
         self, system: Discretisation, start: list[Floats], before: Point, share: float, time: float
@@ -209,7 +217,7 @@ class EventLocator:
         Of two that set the same quantity only the first does, and the other then reads the new state.
         """
         due = []
-        taken = set()
+        taken: set[JetVariable] = set()
         for number, (trigger, curve, (_, rise)) in enumerate(zip(self._triggers, self._curves, self._crossings)):
             level = curve.at(share)
             nearness = _nearness(curve)
@@ -230,7 +238,7 @@ class EventLocator:
         trigger.holds = True
         trigger.approach = slope / self._step if curve.at(share) <= _nearness(curve) else math.nan
         trigger.blur = math.nan
-        trigger.was_idle = is_idle and slope <= _STOPPED * np.ptp(curve.samples[1])
+        trigger.was_idle = is_idle and bool(slope <= _STOPPED * np.ptp(curve.samples[1]))
         times = self.times[number]
         gap = time - times[-1] if times else math.inf
         if gap < trigger.gap and trigger.gap < math.inf:
@@ -290,7 +298,8 @@ def _assigned(
 
 
 def _is_same(first: Sequence[Floats], second: Sequence[Floats]) -> bool:
-    return bool(np.allclose(first, second, rtol=SAME_INSTANT, atol=0))
+    """Whether two states, with their lower derivatives, differ only by rounding."""
+    return bool(np.allclose(first, second, rtol=SAME_INSTANT, atol=_ROUNDING * np.abs(second).max()))
 
 
 def _values(system: Discretisation, value: Expr, before: Point, points: Points) -> Floats:

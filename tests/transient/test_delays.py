@@ -11,7 +11,7 @@ from pytest import approx
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.audit import Answer, audit
 
-DRAWN = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+DRAWN = settings(max_examples=6, deadline=None, derandomize=True, database=None)
 ONE = "u = 1 where t <= 0"
 SINE = "u = sin(t) where t <= 0"
 

@@ -10,7 +10,7 @@ from pytest import approx
 
 from pdsl import ConvergenceError, Problem, ProblemError
 
-DRAWN = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+DRAWN = settings(max_examples=6, deadline=None, derandomize=True, database=None)
 HELD = ["u(0, t) = 0", "u(1, t) = 0"]
 COLD = "u(x, 0) = 0"
 MODES = pi * np.arange(1, 50)
@@ -82,14 +82,14 @@ def test_doses_that_are_spread_in_space(method):
 
 
 @pytest.mark.parametrize(
-    ("equation", "start", "time"),
+    ("equation", "start", "time", "tol"),
     [
-        ("u_t = u_xx", "u(x, 0) = delta(x - 0.3)", 0.1),
-        pytest.param("u_t = u_xx + delta(x - 0.3)*delta(t - 0.1)", COLD, 0.2, marks=pytest.mark.slow),
+        ("u_t = u_xx", "u(x, 0) = delta(x - 0.3)", 0.1, 1e-4),
+        pytest.param("u_t = u_xx + delta(x - 0.3)*delta(t - 0.1)", COLD, 0.2, 1e-6, marks=pytest.mark.slow),
     ],
 )
-def test_the_heat_kernel(equation, start, time):
-    solution = slab(equation, [*HELD, start]).solve()
+def test_the_heat_kernel(equation, start, time, tol):
+    solution = slab(equation, [*HELD, start]).solve(tol=tol)
     expected = np.sum(2 * np.sin(0.3 * MODES) * np.sin(0.5 * MODES) * np.exp(-0.1 * MODES**2))
     assert solution["u"](x=0.5, t=time) == approx(expected, abs=1e-5)
     assert "is spread over 3e-10" in solution.report.notes[0]

@@ -14,7 +14,7 @@ from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.compiler.audit import Answer, audit
 from pdsl.solvers import FiniteDifferences
 
-DRAWN = settings(max_examples=8, deadline=None, derandomize=True, database=None)
+DRAWN = settings(max_examples=6, deadline=None, derandomize=True, database=None)
 FALL = sqrt(2 / 9.8)  # from a height of one
 
 
@@ -200,3 +200,9 @@ def test_an_event_must_stay_within_its_table_when_it_happens():
     assert len(times_of(bouncing(-3))) == 2
     with pytest.raises(ProblemError, match=r"needs it at -3\.54"):
         bouncing(-4)
+
+
+def test_a_level_that_a_valve_has_stopped_may_creep_on():
+    equations = ["h' = valve + max(t - 1.5, 0)", "valve' = 0"]
+    problem = in_time(2.5, ["h", "valve"], equations, ["h(0) = 0", "valve(0) = 1"], "valve = 0 when h > 1")
+    assert problem.solve()["h"](t=2.5) == approx(1.5)

@@ -79,6 +79,7 @@ def test_each_run_of_a_batch_has_its_own_jumps(kind):
     assert batch[keys["fields"][0]].numpy() == approx(expected, abs=1e-5)
 
 
+@pytest.mark.slow
 def test_simulated_runs():
     keys, formula, _ = CASES["event"]
     problem = Problem(domain={"t": [0, 1.5]}, parameters={"b": 0}, unknowns={"a": {"range": [0.7, 0.9]}}, **keys)

@@ -135,6 +135,11 @@ class WholeCells:
                     uncertainties.errors[row, axis] += measure * nodes.mean_error(lines, position)
                     if across is None:
                         uncertainties.rounding[row] += measure * nodes.mean_on_slivers(lines, axis)
+        # A flux, too, is taken a rounding error from its face, which shows beside a very short pulse.
+        for row, (_, fluxes) in enumerate(self._evaluated(own)):
+            for axis, factor, _, change in fluxes:
+                lines = nodes.interior(np.nan_to_num(factor * change, posinf=0.0, neginf=0.0), but=axis)
+                uncertainties.rounding[row] += self._volumes * nodes.mean_on_slivers(lines, axis)
         return uncertainties
 
     def _integrands(self, inputs: Sequence[Floats]) -> Iterator[dict[tuple[int | None, int], Floats]]:
