@@ -126,8 +126,8 @@ def test_every_method_declines_an_impulse_without_a_meaning(equation, reason):
         problem.solve()
 
 
-def test_an_impulse_in_a_condition_is_declined():
-    conditions = ["u(x, 0) = 0", f"u_x(0, t) = -diff({STEP}, t)", "u_x(1, t) = 0"]
+def test_an_impulse_in_the_value_on_a_boundary_is_declined():
+    conditions = ["u(x, 0) = 0", f"u(0, t) = -diff({STEP}, t)", "u_x(1, t) = 0"]
     problem = Problem(domain=SLAB, fields="u", equations="u_t = u_xx", conditions=conditions)
     assert all(objections(problem.statement).values())
 
