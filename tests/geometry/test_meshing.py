@@ -56,6 +56,9 @@ def measure(labelled, sides):
         (CUBE, "(sqrt(x^2 + z^2) - 0.6)^2 + y^2 < 0.09", 0.108 * PI**2),
         (CUBE, "(x/0.9)^2 + (y/0.6)^2 + (z/0.4)^2 < 1", 0.288 * PI),
         (CUBE, "z < 0.3*sin(pi*x)", 4),
+        (CUBE, "z < 0.3*(x*y + x^2)", 4.4),
+        pytest.param(CUBE, "(x - 0.2*z)^2 + 2*y^2 < 0.1*(2 + z)", 0.2 * 2**0.5 * PI, marks=pytest.mark.slow),
+        pytest.param(CUBE, "x^4 + y^4 + z^4 < 0.5", 3.8542127, marks=pytest.mark.slow),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -120,7 +123,7 @@ def test_a_curved_mesh_from_a_file_is_cut_by_planes_and_stays_curved_when_refine
 @pytest.mark.parametrize(
     ("domain", "region", "message"),
     [
-        (CUBE, "z < 0.3*sin(pi*x)*sin(pi*y)", "extruded or revolved"),
+        (CUBE, "cos(pi*x) + cos(pi*y) + cos(pi*z) > 0.2*x", "extruded or revolved"),
         (SQUARE, "x^2 + y^2 > 1e-14", "detail below"),
         (SQUARE, "abs(x) > 1e-7 or y > 0", "too thin"),
     ],

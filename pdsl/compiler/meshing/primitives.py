@@ -103,6 +103,12 @@ def curve_through(sheet: WorkingPlane, points: Floats) -> Topology:
     return occ.SplineInterpolation([sheet.point(point) for point in knots], periodic=is_loop(points), tol=ACCURACY)
 
 
+def bezier_surface(patches: list[Floats]) -> Topology:
+    """The surface that is made of Bézier patches with these nets of control points."""
+    faces = [occ.BezierSurface(np.ascontiguousarray(net)) for net in patches]
+    return occ.Sew(faces) if len(faces) > 1 else faces[0]
+
+
 def extruded(curve: Recipe, direction: Floats) -> Topology:
     """The surface that a curve sweeps along a direction, right through the box."""
     return curve().Extrude(occ.Vec(*(2 * REACH * direction)))

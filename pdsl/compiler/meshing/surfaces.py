@@ -3,7 +3,7 @@
 What a wall is follows from its values, and not from how it was written. Lines, circles, ellipses, planes and
 ellipsoids are exact, and any other curve is traced. Any other surface is a curve that is extruded or revolved, if the
 function's gradients show that symmetry (Pottmann and Randrup, "Rotational and helical surface approximation for reverse
-engineering", Computing 60, 1998).
+engineering", Computing 60, 1998). One with neither is fitted by Bézier patches.
 
 A wall is a curve or surface that the mesh must follow: the zeros of a function, its level. A recipe is a call that
 makes its shape later, in the mesher's process. A sheet is a plane in space with two coordinates of its own. Scaled
@@ -19,6 +19,7 @@ from sympy import Expr
 
 from pdsl.compiler.meshing import primitives
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame, substituted
+from pdsl.compiler.meshing.patches import bezier_patches
 from pdsl.compiler.meshing.primitives import REACH, XY, Recipe, WorkingPlane, across
 from pdsl.compiler.meshing.tracing import ACCURACY, traced
 from pdsl.compiler.meshing.walls import Plane, Wall, degree
@@ -114,9 +115,12 @@ def _surfaces(frame: MeshFrame, level: Expr, lower: Floats, upper: Floats) -> li
     if motion is not None and abs(motion[:3] @ motion[3:]) < _ROUNDING**0.5:  # a rotation, and no screw
         spin, drift = motion.reshape(2, 3) / np.linalg.norm(motion[:3])
         return _revolved(frame, level, np.cross(spin, drift), spin, corners)
+    if (patches := bezier_patches(frame, level, lower, upper)) is not None:
+        return [partial(primitives.bezier_surface, patches)]
     raise ProblemError(
-        "in three dimensions, finite elements need each surface to be a plane, an ellipsoid, or a curve that is "
-        "extruded or revolved, and this one is not. Give the shape as a STEP or mesh file."
+        "in three dimensions, finite elements need each surface to be a curve that is extruded or revolved, or to be "
+        "smooth and given by one height above a plane, or one distance from an axis or a point, with at most about "
+        "eight waves. This one is not. Give the shape as a STEP or mesh file."
     )
 
 

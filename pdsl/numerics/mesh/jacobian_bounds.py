@@ -54,7 +54,7 @@ def _is_distorted(block: CellBlock, cells: slice, least: float) -> Mask:
     is_in_doubt = ~(distances < 1 - max(least, 0.0) ** (1 / dimension))
     if is_in_doubt.any():
         higher = _determinant_degree(block)
-        resampling = _bernstein_basis(degree, _chebyshev_points(higher)) @ _to_bernstein(degree)
+        resampling = bernstein_basis(degree, _chebyshev_points(higher)) @ _to_bernstein(degree)
         entries = _along_each_axis(resampling, relative[is_in_doubt], dimension)
         determinants = inverse_and_determinant(np.moveaxis(entries, (1, 2), (-2, -1)))[1]
         is_in_doubt[is_in_doubt] = ~_is_positive(determinants - least)
@@ -113,7 +113,7 @@ def _chebyshev_points(degree: int) -> Floats:
     return (1 + np.polynomial.chebyshev.chebpts1(degree + 1)) / 2
 
 
-def _bernstein_basis(degree: int, points: Floats) -> Floats:
+def bernstein_basis(degree: int, points: Floats) -> Floats:
     """Bernstein's polynomials of this degree on [0, 1], as (points, polynomials)."""
     powers = np.arange(degree + 1)
     return np.asarray(comb(degree, powers) * points[:, None] ** powers * (1 - points[:, None]) ** (degree - powers))
@@ -122,7 +122,7 @@ def _bernstein_basis(degree: int, points: Floats) -> Floats:
 @cache
 def _to_bernstein(degree: int) -> Floats:
     """The matrix from a polynomial's values at Chebyshev's points to its Bernstein coefficients."""
-    return np.asarray(np.linalg.inv(_bernstein_basis(degree, _chebyshev_points(degree))), float)
+    return np.asarray(np.linalg.inv(bernstein_basis(degree, _chebyshev_points(degree))), float)
 
 
 @cache
