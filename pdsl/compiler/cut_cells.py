@@ -33,14 +33,14 @@ from pdsl.compiler.height_directions import (
     length_steadiness,
     piece_heights,
 )
-from pdsl.compiler.levelsets import CellPieces, Indices, Mask, SmoothPieces, ends, enumerated, intervals
+from pdsl.compiler.levelsets import CellPieces, Indices, Mask, SmoothPieces, ends, intervals
+from pdsl.compiler.line_rules import QuadratureRule, gauss_points, roots_on_lines
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, symbol
 from pdsl.numerics.bisection import Boxes, bisect
-from pdsl.numerics.polynomials import gauss
 
 _HAIR = 256  # units in the last place of a coordinate: places that are closer than this are one
 _UNEVEN = 0.618  # between the shifts of a box's two ends, so that no halving of it falls on a round number
@@ -51,29 +51,6 @@ _FINEST_BASE = 2.0**-12  # of a cut cell: below this, a surface that grazes one 
 _FINEST_AT_A_BRANCH_CUT = 2.0**-11  # of a given box: along the jump of an angle, no enclosure ever settles a switch
 _FEW_CUTS = 8  # in a cell, whose pairs are worth testing for a crossing
 _NEARLY_WIDEST = 0.7  # of a cell's widest side: above a half, so that cells stay about square
-_ROOT_STEP_END = 1 / 16  # of a hair: a step of Newton's method that ends it
-_ROOT_STEPS = 100  # enough for halving alone to reach rounding
-
-
-@dataclass(frozen=True)
-class QuadratureRule:
-    """Points with a column for each coordinate, their weights, and the number of the cell that each belongs to."""
-
-    points: Floats
-    weights: Floats
-    cell: Indices
-
-    def __getitem__(self, rows: Mask | Indices | slice) -> "QuadratureRule":
-        return QuadratureRule(self.points[rows], self.weights[rows], self.cell[rows])
-
-    def within(self, parents: Indices) -> "QuadratureRule":
-        """The same rule with each point's cell number replaced by that of the cell's parent."""
-        return replace(self, cell=parents[self.cell])
-
-    @staticmethod
-    def joined(parts: "Sequence[QuadratureRule]") -> "QuadratureRule":
-        """One rule with the points of all the parts, in order."""
-        return QuadratureRule(*map(np.concatenate, zip(*((part.points, part.weights, part.cell) for part in parts))))
 
 
 class ImplicitShape:
@@ -298,7 +275,7 @@ class ImplicitShape:
         self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
     ) -> tuple[QuadratureRule, Floats]:
         """The lines cut at every root: where each stretch starts, and its length."""
-        rows, roots = self._roots(lines, cuts, lower, upper, axis)
+        rows, roots = roots_on_lines(self._pieces, self.hair, lines, cuts, lower, upper, axis)
         line = np.concatenate([np.arange(len(lines.cell))] * 2 + [rows.cell])
         places = np.concatenate([lower[lines.cell, axis], upper[lines.cell, axis], roots[:, axis]])
         order = np.lexsort((places, line))
@@ -327,7 +304,7 @@ class ImplicitShape:
 
         Only roots at which the surface's level does change sign count. `spanned` flags the normal's coordinates.
         """
-        rows, points = self._roots(lines, cuts, lower, upper, axis)
+        rows, points = roots_on_lines(self._pieces, self.hair, lines, cuts, lower, upper, axis)
         order = np.lexsort((points[:, axis], rows.cell))
         rows = rows[order]
         points = points[order]
@@ -342,41 +319,6 @@ class ImplicitShape:
         slopes = self._pieces.at(rows[kept], points[kept])[1]
         cosines = 1 / np.linalg.norm(np.nan_to_num(slopes / slopes[:, axis, None], nan=1.0)[:, spanned], axis=1)
         return replace(lines[rows.cell[kept]], points=points[kept].clip(*self._bounds)), cosines
-
-    def _roots(
-        self, lines: QuadratureRule, cuts: CellPieces, lower: Floats, upper: Floats, axis: int
-    ) -> tuple[CellPieces, Floats]:
-        """The pieces that change sign along each line, with the line's number as `cell`, and the points where they do.
-
-        The roots are found by Newton's method, with bisection where that leaves the bracket.
-        """
-        rows = cuts.inherited(lines.cell)
-        points = lines.points[rows.cell]
-        cell = lines.cell[rows.cell]
-        signs = []
-        for end in (lower, upper):
-            points[:, axis] = end[cell, axis]
-            signs.append(self._pieces.at(rows, points)[0] > 0)
-        changes = signs[0] != signs[1]
-        rows = rows[changes]
-        points = points[changes]
-        rising = signs[1][changes]
-        left, right = lower[cell[changes], axis], upper[cell[changes], axis]
-        points[:, axis] = (left + right) / 2
-        open_ = np.arange(len(rows))
-        for _ in range(_ROOT_STEPS):
-            if not len(open_):
-                break
-            here = points[open_, axis]
-            values, slopes = self._pieces.at(rows[open_], points[open_])
-            beyond = (values > 0) == rising[open_]
-            left[open_] = np.where(beyond, left[open_], here)
-            right[open_] = np.where(beyond, here, right[open_])
-            newton = here - values / slopes[:, axis]
-            bracketed = (left[open_] <= newton) & (newton <= right[open_])
-            points[open_, axis] = np.where(bracketed, newton, (left[open_] + right[open_]) / 2)
-            open_ = open_[np.abs(points[open_, axis] - here) > self.hair[axis] * _ROOT_STEP_END]
-        return rows, points
 
     def _values(self, points: Floats) -> Floats:
         """The levels at points, as (points, levels)."""
@@ -412,15 +354,6 @@ class _Request:
 def _shape_of(request: _Request) -> ImplicitShape:
     """Makes the shape, once for each key."""
     return ImplicitShape(request.statement, *request.key[:2])
-
-
-def gauss_points(starts: QuadratureRule, lengths: Floats, axis: int, order: int) -> QuadratureRule:
-    """Each point replaced by a Gauss rule over the stretch that starts there."""
-    nodes, weights = gauss(order)
-    stretch, rank = enumerated(np.full(len(lengths), order))
-    rule = starts[stretch]
-    rule.points[:, axis] += lengths[stretch] * (nodes[rank] + 1) / 2
-    return replace(rule, weights=rule.weights * lengths[stretch] * weights[rank] / 2)
 
 
 def _if_few(marks: Mask, most: int) -> Mask:

@@ -12,8 +12,8 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.cut_cells import QuadratureRule, gauss_points
 from pdsl.compiler.levelsets import Indices, Mask, enumerated
+from pdsl.compiler.line_rules import QuadratureRule, gauss_points
 from pdsl.compiler.subsets import ENOUGH, DomainSubset, more_trials
 from pdsl.fields.base import Floats
 from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets

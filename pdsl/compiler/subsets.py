@@ -15,8 +15,9 @@ from functools import cached_property, lru_cache
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.cut_cells import ImplicitShape, QuadratureRule, gauss_points, shape_of
+from pdsl.compiler.cut_cells import ImplicitShape, shape_of
 from pdsl.compiler.levelsets import Indices, Mask, enumerated
+from pdsl.compiler.line_rules import QuadratureRule, gauss_points
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement

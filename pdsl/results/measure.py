@@ -15,10 +15,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.integrals import has_holes
+from pdsl.compiler.line_rules import QuadratureRule
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.divergent import divergent_cells
 from pdsl.fields.mesh import MeshField

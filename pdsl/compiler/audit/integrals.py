@@ -16,7 +16,7 @@ from sympy import Expr
 from pdsl.compiler.audit.answer import EXPLAINED, LEAST_IN_CONDITIONS, LEAST_IN_EQUATIONS, Answer
 from pdsl.compiler.audit.balances import IntegralBalance, RelationBalances
 from pdsl.compiler.audit.nodes import GaussNodes
-from pdsl.compiler.cut_cells import QuadratureRule
+from pdsl.compiler.line_rules import QuadratureRule
 from pdsl.fields.base import Floats
 from pdsl.numerics.bisection import Flags
 

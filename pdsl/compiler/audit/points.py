@@ -11,9 +11,9 @@ from pdsl.compiler.audit.balances import RelationBalances
 from pdsl.compiler.audit.defect import Defect, out_of_balance
 from pdsl.compiler.audit.integrals import CutCells
 from pdsl.compiler.audit.ranges import RangeCheck
-from pdsl.compiler.cut_cells import QuadratureRule
 from pdsl.compiler.domain import DomainSubset, domain_of
 from pdsl.compiler.lengthscales.features import at_its_place, features_of
+from pdsl.compiler.line_rules import QuadratureRule
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
 
