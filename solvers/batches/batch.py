@@ -31,7 +31,7 @@ from pdsl.solvers.batches.sharing import explained, widest
 from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.transient.breakdown import Breakdown
 
-_KINDS = frozenset({ProblemKind.EVENTS, ProblemKind.DELAY})  # the special kinds of problem that `BatchSolver` takes
+_KINDS = frozenset({ProblemKind.EVENTS, ProblemKind.DELAY, ProblemKind.MOVING_BOUND})  # that `BatchSolver` takes
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,7 @@ def _checked_points(statement: Statement, points: Mapping[str, Any]) -> dict[str
     axes = {name: _as_array(points[name]) for name in statement.domain}
     for name, (lower, upper) in statement.domain.items():
         values = axes[name]
-        slack = NEARNESS * (upper - lower)
+        slack = NEARNESS * np.nan_to_num(upper - lower, posinf=0.0)  # a bound that moves is held as an infinity
         inside = values.ndim == 1 and values.size and values[0] >= lower - slack and values[-1] <= upper + slack
         if not inside or not (np.diff(values) > 0).all():
             raise ProblemError(f"the points along {name} must increase, and lie between {lower:g} and {upper:g}.")

@@ -49,7 +49,7 @@ def with_gradients(
 ) -> dict[str, torch.Tensor]:
     """The values, as functions of these parameters in torch's graph."""
     inputs = [tensor.broadcast_to(run_count(batch.parameters)) for tensor in tensors.values()]
-    return dict(zip(values, _Solved.apply(batch, list(values.values()), *inputs)))  # type: ignore[no-untyped-call]
+    return dict(zip(values, _Solved.apply(batch, list(values.values()), *inputs)))
 
 
 class _Solved(torch.autograd.Function):

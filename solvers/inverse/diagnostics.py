@@ -78,7 +78,9 @@ def diagnose(
             notes += _notes_on_open_constants(best, estimates, left_open)
         else:
             for name, profile in nonlinear_intervals(best, estimates, root).items():
-                notes += [profile.note(name)] if profile.departs_from(estimates[name]) else []
+                # The interval of a deviation is always lopsided, which is no news.
+                if profile.departs_from(estimates[name]) and name not in best.likelihood.own_unknowns:
+                    notes.append(profile.note(name))
                 estimates[name] = replace(estimates[name], sides=profile.sides)
         estimates, root, narrowed = with_observed_curvature(estimates, root)
         if narrowed:

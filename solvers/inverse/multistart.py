@@ -48,6 +48,8 @@ _NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the
 _PLAUSIBLE_CHANCE = 1e-3  # of its misfit, under the stated noise
 _EXPLAINED = 0.7  # of a column's spread: a smaller scatter explains at least half of its variance
 _NO_PATTERN = 2.5  # standard errors of the correlation of neighbouring residuals
+_UNANIMOUS_STARTS = 8  # three of which are from far away
+_CLOSE = 0.05  # of a column's spread
 _FAR_OFF = 0.3  # of the readings' spread: a function's fit that misses by more gets a second start
 
 # When a descent is not worth finishing.
@@ -99,7 +101,7 @@ class Multistart:
                 self._try(start, "shooting")
         more = space.latin_hypercube(generator, _MORE_STARTS if cheap else _MORE_COSTLY_STARTS, _FAR_DECADES)
         for number, start in enumerate([space.guess, *more]):
-            if self._looks_like_noise():
+            if self._looks_like_noise() or self._has_one_minimum():
                 break
             self._try(start, "direct" if number % 2 else "horizons")
 
@@ -115,6 +117,14 @@ class Multistart:
             return likelihood.misfit(fitted, dof).chance > _PLAUSIBLE_CHANCE
         explained = bool((scatter < _EXPLAINED).any())
         return explained and likelihood.autocorrelation(fitted, dof).significance < _NO_PATTERN
+
+    def _has_one_minimum(self) -> bool:
+        """Whether many starts have all led to the same close fit, whose pattern is then no fault of the search."""
+        if self.best is None or self.others or self.failure or len(self.starts) < _UNANIMOUS_STARTS:
+            return False
+        likelihood = self.best.likelihood
+        scatter = likelihood.scatter(self.best.prediction.fitted, self.best.dof)
+        return bool((scatter < _CLOSE * likelihood.spreads).all())
 
     def _try(self, start: Floats, approach: Approach) -> None:
         """Descends from a start, and ranks where it ends."""

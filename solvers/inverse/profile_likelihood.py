@@ -30,7 +30,9 @@ _PROBES = 9  # for each end
 _MOST_BOLD_STEPS = 4  # a factor of 400, beyond which an end is reported as open
 _BOLD_STEPS_ACROSS_A_RANGE = 16  # ten decades, for an open constant, whose estimate may lie anywhere on a plateau
 _EXTRAPOLATION = 3.0  # times the distance covered, at most, for the next probe
-_NEAR_THE_END = (0.85, 1.2)  # shares of the way at which a secant is accurate to a few percent
+_NEARLY_LINEAR = (0.85, 1.2)  # shares of the way at the usual end, from which one solve places the true one
+_NEAR_THE_END = (0.93, 1.1)  # and those at which a secant is accurate to a few percent
+_INSIDE_A_BRACKET = 0.2  # of its width, by which a probe stays off its ends, so that it shrinks
 _HELD_STEPS = 12  # of scoring at each probe, which starts close
 _HELD_SETTLED = 0.05  # a decrease of the cost that moves an end by about 1%
 _TINY = 1e-9
@@ -90,8 +92,10 @@ def _corrected_interval(
         share = _share_by_one_solve(best, index, trace, end, estimate.freedom)
         if share <= 1 and end in (estimate.lower, estimate.upper):
             sides.append(usual)
-        elif _NEAR_THE_END[0] < share < _NEAR_THE_END[1]:
-            sides.append(_side(estimate, end) / share)
+        elif _NEARLY_LINEAR[0] < share < _NEARLY_LINEAR[1]:
+            # The share is taken to be x/(1 + c*x) at x times the usual distance, which has the right slope at zero.
+            is_cut = end in (estimate.lower, estimate.upper)
+            sides.append(_side(estimate, end) / share if is_cut else usual * share / (2 * share - 1))
         else:
             return None
     corrected = replace(estimate, sides=(sides[0], sides[1]))
@@ -222,7 +226,9 @@ def _end(best: Iterate, index: int, trace: Floats, freedom: float, most_bold_ste
         else:
             outer_distance = distance
         if outer_distance < np.inf:
-            aim = (inner_distance + outer_distance) / 2
+            margin = _INSIDE_A_BRACKET * (outer_distance - inner_distance)
+            secant = crossing if probe else (inner_distance + outer_distance) / 2
+            aim = float(np.clip(secant, inner_distance + margin, outer_distance - margin))
         else:
             aim = min(crossing, _EXTRAPOLATION * inner_distance)
     at_edge = not space.lower[index] < inner.position[index] < space.upper[index]

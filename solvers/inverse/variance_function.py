@@ -21,7 +21,7 @@ from pdsl.numerics.gauss_newton import Flags
 from pdsl.solvers.inverse.forward_model import Prediction
 from pdsl.solvers.inverse.likelihood import Likelihood, RelativeDeviations
 
-_LEAST_FREEDOM = 18  # readings beyond the unknowns: fewer cannot show how their size varies
+_LEAST_FREEDOM = 9  # readings beyond the unknowns: fewer cannot show how their size varies
 _MOST_READINGS = 4000  # of a column, spread evenly: they give its variance function to a few percent
 _KNOTS = (2, 3, 5, 9)  # of the splines that are tried
 _READINGS_A_KNOT = 8  # at least, and for each sensor
@@ -144,7 +144,7 @@ def _splines(covariate: _Covariate, sample: np.ndarray) -> list[tuple[Floats, in
         return [(covariate.values, int(covariate.values[-1]) + 1)]
     ranks = covariate.ranks(sample)
     ranks = (ranks - ranks.min()) / np.ptp(ranks)
-    most = min(len(sample) // _READINGS_A_KNOT, len(np.unique(ranks[sample])))
+    most = min(max(len(sample) // _READINGS_A_KNOT, _KNOTS[0]), len(np.unique(ranks[sample])))
     return [(ranks * (size - 1), size) for size in _KNOTS if size <= most]
 
 

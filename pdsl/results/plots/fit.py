@@ -189,7 +189,7 @@ def _draw_curve(
     solution = quantity.solution
     assert solution.statement.data
     dense = np.linspace(*solution.statement.domain[along], _CURVE_POINTS)
-    at = {**place, along: dense}
+    at: dict[str, ArrayLike] = {**place, along: dense}
     axes.plot(dense, quantity(**at), color=colour, linewidth=1.2, label=label)
     measured = solution.statement.data.columns[along][rows]
     widest_gap = np.diff([dense[0], *measured, dense[-1]]).max() / np.ptp(dense)
