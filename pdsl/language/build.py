@@ -68,19 +68,13 @@ def build_statement(source: Mapping[str, Any]) -> Statement:
 def lower_statement(scope: Scope) -> Statement:
     """Returns the Statement with each line parsed and checked, but without the checks of the problem as a whole.
 
-    A parameter whose formula holds an unknown is substituted, and so is not listed. `observed` names the columns of the
-    data that measure a field or a defined name. `placing` names the unknowns that set a bound or a place.
+    `observed` names the columns of the data that measure a field, a defined name or the eigenvalue. `placing` names
+    the unknowns that set a bound or a place.
     """
     source = scope.source
     names = scope.names
     unknowns = {str(name): scope.unknown(name) for name in source.get("unknowns", ())}
-    constants = [*source.get("parameters", ()), *(name for name in unknowns if name not in names.functions)]
-    constants = [name for name in constants if name not in names.infinities]
-    values = {str(name): scope.parameter(name) for name in constants if not scope.lacks_value(scope.constant(name))}
-    values = {name: value for name, value in values.items() if scope.constant(name) == symbol(name)}
-    values |= {names.eigenvalue: source.get("mode", [STAND_IN])[0]} if names.eigenvalue else {}
-    if imaginary_part := source.get("mode", (0, 0))[1]:
-        values[f"im({names.eigenvalue})"] = imaginary_part
+    values = _constants(scope)
     labels = scope.quantities.labels() if scope.quantities else {}
     labels |= {part: labels[name] for name, parts in names.complex_fields.items() if name in labels for part in parts}
     data = source.get("data")
@@ -127,11 +121,34 @@ def lower_statement(scope: Scope) -> Statement:
     conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]
     conditions += history.initial_conditions(conditions)
     statement = with_events(scope, replace(statement, conditions=_distinct(conditions)))
-    statement = with_impulses_resolved(history.completed(statement))
+    statement = history.completed(statement)
+    if scope.calculus.has_differentiated_a_step():
+        statement = with_impulses_resolved(statement)
     for name in source.get("define", ()):
         if name not in scope.used:
             scope.definition(name)  # so that a fault in it is reported
     return replace(statement, placing=tuple(sorted(scope.placing)), tensors=_tensors(scope))
+
+
+def _constants(scope: Scope) -> dict[str, float]:
+    """The values of the parameters, of the unknown constants and of the eigenvalue.
+
+    A parameter that is complex, or whose formula holds an unknown or the eigenvalue, is substituted and not listed.
+    """
+    names = scope.names
+    values = {}
+    for name in (*scope.source.get("parameters", ()), *scope.source.get("unknowns", ())):
+        if name in names.functions or name in names.infinities:
+            continue
+        constant = scope.constant(name)
+        if constant == symbol(name):
+            values[str(name)] = scope.parameter(name)
+        elif not scope.lacks_value(constant):
+            scope.parameter(name)  # so that a fault in it is reported
+    if names.eigenvalue:
+        values[names.eigenvalue], imaginary_part = scope.source.get("mode", (STAND_IN, 0))
+        values |= {f"im({names.eigenvalue})": imaginary_part} if imaginary_part else {}
+    return values
 
 
 def parse_expression(statement: Statement, expression: Any) -> Expr:

@@ -208,6 +208,10 @@ class Calculus:
                     terms.append(partial(operand, jet.symbol) * jet.differentiated(name).symbol * speed)
         return sympy.Add(*terms)
 
+    def has_differentiated_a_step(self) -> bool:
+        """Whether any `Diff` that it has made holds an `If` or a `Floor`. Otherwise the problem has no impulse."""
+        return any(term.has(If, Floor) for term in self._expanded)
+
     def holds_impulses(self, expression: Expr) -> bool:
         """Whether an expression as written differentiates data across what may be a jump."""
         return bool(self._impulses(expression, (*self.space, TIME)))
