@@ -14,8 +14,8 @@ def python_for(runner):
     """Return the interpreter that can import a runner."""
     if runner.startswith("pdsl"):
         return Path(sys.executable)
-    name = runner if runner in ("dedalus", "pypesto") else "pypi"
-    create = _create_conda if name == "dedalus" else _create_venv
+    name = runner if runner in ("dedalus", "dolfinx", "pypesto") else "pypi"
+    create = _create_conda if name in ("dedalus", "dolfinx") else _create_venv
     folder = PEERS / name
     if not folder.exists():
         print(f"Installing {folder}", file=sys.stderr)
@@ -35,5 +35,5 @@ def _create_venv(folder, requirements):
 def _create_conda(folder, requirements):
     installer = next(filter(None, map(shutil.which, ["micromamba", "mamba", "conda"])), None)
     if installer is None:
-        sys.exit("Dedalus comes from conda-forge. Install micromamba, mamba or conda, or choose other peers.")
+        sys.exit(f"{folder.name} comes from conda-forge. Install micromamba, mamba or conda, or choose other peers.")
     subprocess.run([installer, "create", "-qy", "-p", folder, "-c", "conda-forge", "--file", requirements], check=True)

@@ -1,14 +1,17 @@
-"""`fem` against scikit-fem and a hand-tuned NGSolve script, and its growth to a million unknowns.
+"""`fem` against scikit-fem, DOLFINx and a hand-tuned NGSolve script, and its growth to a million unknowns.
 
 Run as `python -m benchmarks.finite_elements [plane] [space] [growth] [--quick]`. Times are by the clock, with imports
 left out. Ours include meshing, the second pass and the audit. A peer is charged until it first reaches the true error,
-and nothing for measuring that. Install scikit-fem first.
+and nothing for measuring that. Install scikit-fem first. DOLFINx is installed from conda-forge on first use.
 """
 
+import json
 import logging
 import multiprocessing
+import os
 import resource
 import statistics
+import subprocess
 import sys
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -22,6 +25,7 @@ from scipy.sparse.linalg import cg
 from skfem.helpers import dot, grad
 
 import pdsl
+from benchmarks.environments import ROOT, python_for
 from pdsl.compiler.point import Point
 from pdsl.results.measure import true_errors
 from pdsl.solvers import FiniteElements
@@ -114,6 +118,15 @@ def scikit_error(case, mesh, element, values):
     )
 
 
+def dolfinx(case):
+    """The quickest of its degrees, each on meshes that it refines adaptively. It runs in its own environment."""
+    python = python_for("dolfinx")
+    path = os.pathsep.join([str(python.parent), os.environ["PATH"]])  # for its C compiler
+    command = [python, ROOT / "benchmarks" / "runners" / "dolfinx_corner.py", str(case.dimension), str(case.tol)]
+    output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env={**os.environ, "PATH": path}).stdout
+    return json.loads(output.splitlines()[-1])
+
+
 def hand_tuned(case):
     """The quickest of the degrees and numbers of layers that reach the error. The search is free."""
     found = []
@@ -157,7 +170,13 @@ def ngsolve_script(case, order, layers):
 def compare(case, repeats):
     rows = []
     ours(Case(case.dimension, 0.1))  # for the imports
-    for name, run in (("pdsl fem", ours), ("scikit-fem, adaptive P2", scikit_fem), ("NGSolve, hand-tuned", hand_tuned)):
+    runs = {
+        "pdsl fem": ours,
+        "scikit-fem, adaptive P2": scikit_fem,
+        "DOLFINx, adaptive, best degree": dolfinx,
+        "NGSolve, hand-tuned": hand_tuned,
+    }
+    for name, run in runs.items():
         results = [run(case) for _ in range(repeats)]
         seconds = statistics.median(result[0] for result in results)
         rows.append([name, f"{seconds:.3g}", f"{results[0][1]:.1e}", f"{results[0][2]:,}"])
@@ -202,7 +221,7 @@ def main(arguments):
     if "plane" in chosen:
         compare(Case(2, 1e-4 if is_quick else 1e-6), 1 if is_quick else REPEATS)
     if "space" in chosen:
-        compare(Case(3, 3e-3 if is_quick else 1e-4), 1 if is_quick else REPEATS)
+        compare(Case(3, 3e-3 if is_quick else 1e-4), 1)
     if "growth" in chosen:
         growth((0.15, GROWTH_SIZES[0]) if is_quick else GROWTH_SIZES)
 

@@ -192,7 +192,10 @@ class Galerkin(GalerkinStates):
 
     @cached_property
     def is_pinned(self) -> Mask:
-        """For each multiplier, a vertex's unknown near its condition. With these held, the sparse part is regular."""
+        """For each multiplier, a vertex's unknown near its condition. With these held, the sparse part is regular.
+
+        Any vertex would do for a pressure, and the one with the most volume around it holds it best.
+        """
         flags = np.zeros(self.size, bool)
         for multiplier in self.plan.multipliers:
             basis = self.space.bases[multiplier.field]
@@ -201,6 +204,9 @@ class Galerkin(GalerkinStates):
             vertices, positions = basis.vertices
             unknowns = self.columns[multiplier.field].start + vertices
             distances = np.linalg.norm(positions - place, axis=1)
+            is_alone = sum(other.field == multiplier.field for other in self.plan.multipliers) == 1
+            if is_alone and self.plan.roles[multiplier.field] is Role.PRESSURE:
+                distances = -basis.square_weights[vertices]  # the flow hardly feels a pressure in a corner
             flags[unknowns[np.argmin(np.where((flags | self.is_constraint)[unknowns], np.inf, distances))]] = True
         return flags
 

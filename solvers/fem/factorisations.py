@@ -20,6 +20,7 @@ from netgen.meshing import NgException
 
 from pdsl.compiler.levelsets import Mask
 from pdsl.numerics.linear import Solve
+from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.supernodal import AssemblyTree
 from pdsl.solvers.discretisation.cost_model import need_time
 from pdsl.solvers.discretisation.level import Level
@@ -61,11 +62,23 @@ class BlockMatrix:
         """
         pivots = np.abs(self.scipy.diagonal())
         if (lacking := np.flatnonzero(pivots == 0)).size:
-            reciprocals = np.divide(1, pivots, out=np.zeros_like(pivots), where=pivots > 0)
-            couplings = abs(self.scipy[lacking])
-            couplings.data *= np.abs(self.entries[self.space.mirrored_entries(lacking)])
-            pivots[lacking] = couplings @ reciprocals
+            pivots[lacking] = abs(self._eliminated(lacking)).sum(axis=1)
         return np.sqrt(np.where(pivots > 0, pivots, 1.0))
+
+    def schur_diagonal(self, rows: Indices) -> Any:
+        """What eliminating all other unknowns by their diagonal alone would add to the diagonal of these rows."""
+        return -self._eliminated(rows).sum(axis=1)
+
+    def _eliminated(self, rows: Indices) -> Any:
+        """These rows, with each entry (i, j) times the entry (j, i) over the entry (j, j), or zero if that is."""
+        diagonal = self.scipy.diagonal()
+        terms = self.scipy[rows]
+        terms.data *= self.entries[self.space.mirrored_entries(rows)]
+        terms.data *= np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)[terms.indices]
+        return terms
+
+    def with_entries(self, entries: Any) -> "BlockMatrix":
+        return BlockMatrix(self.space, entries, self.level, self._copies)
 
     def bits(self, unknowns: Mask) -> Any:
         """The mask as NGSolve takes it, over the unknowns that it knows of."""

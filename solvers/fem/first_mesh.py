@@ -22,9 +22,11 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.numerics.bisection import current_watch
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
+from pdsl.numerics.mesh.reference import Indices
 from pdsl.solvers.fem.adaptivity import first_recipe
 from pdsl.solvers.fem.discretisation import Galerkin
-from pdsl.solvers.fem.mesh import MeshRecipe
+from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
 
 _UNNOTICED = 1e-12  # of the terms of a row: a smaller change is rounding
 _LOWEST_ORDER = 2  # that has a pressure
@@ -35,7 +37,8 @@ def first_form(statement: Statement, size: float, varying: Collection[str]) -> W
 
     `size` is the largest element's, as a fraction of the domain. `current_watch` lets the deadline stop the mesher.
     """
-    form = weak_form(weak_plan(statement), labelled_mesh(statement, size, current_watch()), varying)
+    plan = weak_plan(statement)  # whose statement may have further fields and other conditions
+    form = weak_form(plan, labelled_mesh(plan.statement, size, current_watch()), varying)
     _check_levels(form)
     return form
 
@@ -46,7 +49,20 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
     """
     plan = form.plan
     recipe = first_recipe(len(plan.grid), tol, len(plan.having(Role.DIFFUSING)) > 1, bool(plan.march))
-    return Galerkin.on(form, replace(recipe, order=order or recipe.order))
+    return Galerkin.on(form, replace(recipe, order=order or recipe.order, bisections=_corner_cuts(form)))
+
+
+def _corner_cuts(form: WeakForm) -> tuple[Indices, ...]:
+    """A round of bisection for the tetrahedra of a flow that have only one face inside the domain, if there are any.
+
+    Such a cell has fewer free velocities than pressures of its own, which are then left undetermined.
+    """
+    if len(form.plan.grid) < 3 or not form.plan.having(Role.PRESSURE):
+        return ()
+    mesh = RefinedMesh(form.mesh, MeshRecipe(_LOWEST_ORDER))
+    outer_faces = np.bincount(mesh.cells.boundary // FACETS_PER_CELL, minlength=len(mesh.cells))
+    corners = mesh.converter.elements[outer_faces >= 3]
+    return (corners,) if len(corners) else ()
 
 
 def _check_levels(form: WeakForm) -> None:

@@ -22,12 +22,14 @@ from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.fem.blocks import DiagonalBlock, diagonal_blocks
 from pdsl.solvers.fem.factorisations import BlockMatrix
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation
+from pdsl.solvers.fem.saddle_point import saddle_point_solver
 from pdsl.solvers.fem.shifts import RealShiftInverse
 from pdsl.solvers.fem.two_level import two_level_solver
 
 # An iteration is quicker once a Cholesky factor has so many times the entries of the matrix, as in a compact volume.
 _MOST_FILL = 4
 _MOST_FILL_IN_A_MARCH = 15  # which solves many times with each matrix
+_MOST_FILL_OF_A_FLOW = 25  # whose iteration takes hundreds of products
 _SMALL = 1500  # unknowns, up to which factorising each shift takes fewer calls than iterating on one
 # By dimension: the iterations on a real inverse that cost as much as the complex inverses of one step.
 _ITERATIONS_PER_FACTORISATION = {2: 40, 3: 100}
@@ -159,7 +161,7 @@ class SparseInverse:
         """
         system = solver.jacobian.system
         space = system.space
-        self._is_linear = system.linear
+        self._system = system
         self._prefers_factors = solver.prefers_factors
         self.matrix = space.scipy_matrix(entries)
         self.iterates = False
@@ -205,9 +207,18 @@ class SparseInverse:
         most = (_MOST_FILL_IN_A_MARCH if matrix.level.plan.march else _MOST_FILL) / (1 if is_symmetric else 2)
         memory = matrix.memory(block.unknowns, is_symmetric)
         self.memory += memory
-        is_affordable = (self._prefers_factors or fill <= most * entries) and matrix.level.fits(memory)
-        has_pressure = not self.matrix.diagonal()[block.unknowns].all()  # which sweeps cannot find
-        if is_affordable or has_pressure or matrix.space.mesh.dimension < 3 or not entries:
+        has_pressure = not self.matrix.diagonal()[block.unknowns].all()
+        is_affordable = (
+            self._prefers_factors or fill <= (_MOST_FILL_OF_A_FLOW if has_pressure else most) * entries
+        ) and matrix.level.fits(memory)
+        if (
+            is_affordable
+            or matrix.space.mesh.dimension < 3
+            or not entries
+            or (has_pressure and not self._system.has_pressure)
+        ):
             return matrix.inverse(block.unknowns, is_symmetric)
         self.iterates = True
-        return two_level_solver(matrix, block.unknowns, is_symmetric, remembers=self._is_linear)
+        if has_pressure:
+            return saddle_point_solver(self._system, matrix, block.unknowns)
+        return two_level_solver(matrix, block.unknowns, is_symmetric, remembers=self._system.linear)

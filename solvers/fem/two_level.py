@@ -25,7 +25,7 @@ _ROUGH_REDUCTION = 1e-3  # what GMRES leaves
 _LEAST_REDUCTION = 0.1  # of the residual in any solve, so that Newton's method always advances
 
 
-def _coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
+def coarse_unknowns(space: ProductSpace, is_system: bool) -> Mask:
     """Flags the unknowns of the coarse level: those of the vertices, and all those of slender cells.
 
     Slender cells lie along edges, and so are cheap to factorise. A system takes the quadratic functions too, since
@@ -70,7 +70,7 @@ class _Preconditioner:
         """Factorises the coarse level, and builds the block smoother for the other unknowns."""
         space = matrix.space
         fields = [name for name in space.bases if unknowns[space.columns[name]].any()]
-        coarse = _coarse_unknowns(space, is_system=len(fields) > 1)
+        coarse = coarse_unknowns(space, is_system=len(fields) > 1)
         self._matrix = matrix.ngsolve
         self._task = matrix.level.task
         self._coarse = matrix.inverse(unknowns & coarse, is_symmetric)

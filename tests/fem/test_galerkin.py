@@ -8,6 +8,7 @@ import pytest
 from pdsl import Problem
 from pdsl.compiler.point import Point
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.radau import radau
 from pdsl.results.measure import true_errors
 from pdsl.solvers import FiniteElements
 from pdsl.solvers.base import Task
@@ -157,3 +158,38 @@ def test_states_keep_their_values_on_a_finer_mesh(coupled):
     for jet in map(JetVariable, "uvpb"):
         expected = system.observe(jet, points) @ point.states[0][0]
         assert finer.observe(jet, points) @ moved[0] == pytest.approx(expected, abs=2e-3)
+
+
+@pytest.mark.slow
+def test_the_iteration_for_a_closed_flow_inverts_its_linearisation(monkeypatch):
+    problem = Problem(
+        domain=CUBE,
+        fields=["u", "v", "w", "p"],
+        define={"U": "[u, v, w]"},
+        equations=["5*diff(U, x) + grad(p) = laplace(U) + [y, 0, 0]", "div(U) = 0"],
+        conditions=["U = 0 on boundary", "integral(p) = 0"],
+    )
+    system = FiniteElements().discretise(problem.statement, 1e-4)  # whose coarse mesh has a cell in a corner
+    wanted = system.state_of({"p": lambda at: np.sin(5 * at["x"]), "w": lambda at: at["x"] * at["y"] ** 2})
+    for most_fill in (np.inf, 0):
+        monkeypatch.setattr(linear_solver, "_MOST_FILL_OF_A_FLOW", most_fill)
+        solver, solve = inverse(system, Point([wanted]))
+        assert solver.is_exact == bool(most_fill)
+        assert system.norms(solve(solver.jacobian.product([wanted])) - wanted).max() < 1e-3
+
+
+def test_one_real_factorisation_serves_the_shifts_of_a_step(monkeypatch):
+    problem = Problem(
+        domain={**SQUARE, "t": [0, 1]},
+        fields="u",
+        equations="u_t + u_x = laplace(u) - integral(u)",
+        conditions=["u(x, y, 0) = 0", "u = t on boundary"],
+    )
+    monkeypatch.setattr(linear_solver, "_SMALL", 0)
+    system = discretised(problem, MeshRecipe(3))
+    wanted = np.random.default_rng(0).standard_normal((3, system.size, 2)) @ [1, 1j]
+    solver, _ = inverse(system, Point([np.zeros((1, system.size))] * 2, np.zeros(1)))
+    for step in (0.1, 0.05):
+        shifts = radau(6).shifts / step
+        found = solver.factor(shifts, np.full(1, 1e-6))(solver.jacobian.apply(wanted, shifts))
+        assert 1e-9 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < 2e-3
