@@ -25,8 +25,8 @@ from pdsl.numerics.gram import add_lower_gram
 
 State = TypeVar("State", covariant=True)
 
-_FIRST_DAMPING = 1e-3  # the usual one for a poor start
-_LEAST_DAMPING = 1e-17  # less is lost in the rounding of the normal equations
+_FIRST_DAMPING = 3e-5  # for a poor start: about the usual thousandth of the largest diagonal entry
+_LEAST_DAMPING = 1e-18  # less is lost in the rounding of the normal equations
 _MOST_DAMPING = 200.0  # with more, a step is too short to be of use
 _AFTER_FAILURE = 2
 
@@ -107,8 +107,8 @@ class LeastSquares(Protocol):
 class DampedNormalEquations:
     """The local model of a problem at some weights, summed over chunks of (residual, Jacobian J).
 
-    Its damping is relative to the largest diagonal entry. J is kept only if it came in one chunk. If it then has fewer
-    rows than columns, the smaller J Jᵀ replaces JᵀJ.
+    Its damping is relative to the trace of JᵀJ, which hardly depends on the choice of points. J is kept only if it came
+    in one chunk. If it then has fewer rows than columns, the smaller J Jᵀ replaces JᵀJ.
     """
 
     def __init__(self, problem: LeastSquares, weights: Tensor) -> None:
@@ -184,7 +184,7 @@ class DampedNormalEquations:
 
     def _inverse(self, damping: float) -> Callable[[Tensor], Tensor]:
         """Factors the damped Gram matrix, and returns its inverse. If that fails the results are zero, and no gain."""
-        self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.max())
+        self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.sum())
         factor, failed = torch.linalg.cholesky_ex(self._gram)
         sound = failed == 0
 

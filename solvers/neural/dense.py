@@ -27,9 +27,10 @@ from pdsl.solvers.neural.unit_selection import ROUGH
 from pdsl.solvers.neural.window_fit import Round, Termination, UnitBudget, WindowFit, WindowResult
 from pdsl.solvers.neural.windows import TimeWindow, WindowSchedule, base_after
 
-_STEPS_IN_A_ROUND = 10  # so that drawing and testing cost little beside them
+_STEPS_IN_A_ROUND = 15  # so that drawing and testing cost little beside them
 _OVERSHOOT = 0.6  # of the target: a round ends there, since fresh points show a little more
-_DAMPING_BOUNDS = (1e-13, 1e-3)  # of the first step, between which it is the squared residual
+_FIRST_DAMPING = 0.03  # times the squared residual, which is about where the damping settles
+_DAMPING_BOUNDS = (3e-15, 3e-5)  # on that
 _ROUNDS_BEFORE_ENRICHMENT = 2  # in these, a residual gathers anywhere
 _SMOOTH_GAIN = 3  # by which a round lowers the residual of a smooth solution; a lower one suggests a singularity
 
@@ -41,15 +42,15 @@ _RANK_GROWTH = 2.5  # which the points must allow for in one round
 _OVERFITTED = 1.6  # times the residual on a round's own points: more on fresh ones calls for more of them
 _DENSER = 1.3
 _SPARE_ROWS = 100  # for the smallest networks
-_MOST_RIDGE = 1e-8  # of the leverage scores: with more, they overlook what a round will soon begin to fit
+_MOST_RIDGE = 3e-10  # of the leverage scores: with more, they overlook what a round will soon begin to fit
 _FOCUSING = 2  # further draws before a fit's first round, whose points know nothing of the network yet
 _LONELY = 10  # times the mean importance of a row
 
 # Giving up.
-_PATIENCE = 8  # rounds in which the residual must fall by `_PROGRESS`
+_PATIENCE = 6  # rounds in which the residual must fall by `_PROGRESS`
 _PROGRESS = 1.5
 _TREND_ROUNDS = 3  # over which the rate of progress is taken
-_COMFORTABLE_ROUNDS = 12  # about where two windows of half the length are as quick as one
+_COMFORTABLE_ROUNDS = 10  # about where two windows of half the length are as quick as one
 _HOPELESS = 0.05  # a residual that stalls above this calls for a restart
 _CHEAP_WEIGHTS = 700  # with fewer, wider layers cost less than slow progress does
 _MOST_REMEDIES = 3  # restarts or widenings
@@ -157,7 +158,9 @@ class DenseFit(WindowFit):
         if model is not before:
             batch, linear = points.probe(model)
         if self._levenberg is None:
-            self._levenberg = Levenberg(min(_DAMPING_BOUNDS[1], max(_DAMPING_BOUNDS[0], linear.norm**2)))
+            self._levenberg = Levenberg(
+                min(_DAMPING_BOUNDS[1], max(_DAMPING_BOUNDS[0], _FIRST_DAMPING * linear.norm**2))
+            )
         batch, (shares, rank) = self._focused(model, batch, _FOCUSING if len(history) == 1 and self._is_warm else 0)
         points.active = self._active(model, rank)
         if self._models.options.states_points:

@@ -22,7 +22,7 @@ from pdsl.solvers.neural.objective import Objective
 
 _SKETCH = 32  # random directions, which give each score to about a quarter
 _RIDGE = 0.01  # of the present damping, which may fall so far within a round
-_LEAST_RIDGE = 1e-14  # less might leave the rounded Gram matrix indefinite
+_LEAST_RIDGE = 1e-15  # less might leave the rounded Gram matrix indefinite
 _BY_RESIDUAL = 0.2  # the share of the odds that follows the squared residual, which new features of the fit will need
 _EVENLY = 0.1  # the share that is the same for all rows
 
@@ -60,13 +60,13 @@ def importance(objective: Objective, damping: float, random: np.random.Generator
 
 
 def _factored(blocks: Iterable[Tensor], ridge: float) -> tuple[Tensor, Tensor]:
-    """The Cholesky factor of the blocks' summed Gram matrix plus a shift, and that shift: `ridge` of its diagonal."""
+    """The Cholesky factor of the blocks' summed Gram matrix plus a shift, and that shift: `ridge` of its trace."""
     gram = None
     for block in blocks:
         gram = block.new_zeros(block.shape[1], block.shape[1]) if gram is None else gram
         add_lower_gram(gram, block)
     assert gram is not None
-    shift = ridge * gram.diagonal().max()
+    shift = ridge * gram.diagonal().sum()
     gram.diagonal().add_(shift)
     return torch.linalg.cholesky_ex(gram)[0], shift
 

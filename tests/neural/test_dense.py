@@ -62,7 +62,7 @@ def test_leverage_scores_add_up_to_the_rank(points):
     ((_, jacobian),) = objective.chunks(objective.model.weights)
     gram = jacobian @ jacobian.T if points == 10 else jacobian.T @ jacobian
     squares = torch.linalg.eigvalsh(gram)
-    rank = float((squares / (squares + 1e-8 * gram.diagonal().max())).sum())
+    rank = float((squares / (squares + 1e-8 * gram.trace())).sum())
     assert importance(objective, 1e-6, np.random.default_rng(0)).rank == pytest.approx(rank, rel=0.15)
 
 
