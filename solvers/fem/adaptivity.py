@@ -15,17 +15,15 @@ cells within `NEAR` of it are left out of the error.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.levelsets import Mask
-from pdsl.fields.base import Field, Floats
+from pdsl.fields.base import Floats
 from pdsl.fields.divergent import NEAR
-from pdsl.fields.mesh import MeshField
-from pdsl.solvers.fem.basis import field_spectra
 from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 
 # By dimension. Beyond the first of these degrees, smaller cells are the cheaper way to resolve a solution. Beyond the
@@ -44,8 +42,6 @@ _LEAST_LINING = 6  # it has at least so many,
 _ROUNDS_BEFORE_LAYERS = 2  # and after so many rounds of bisection
 _FAR_FROM_RESOLVED = 100  # the indicators still sum to more than this
 _POLE_SIZE = 1e-6  # of the domain: the last cell at a pole, whose error has died away where the measure begins
-_HOT_ENERGY = 0.7  # the share of the error in energy that the cells at singular places hold,
-_HOT_CELLS = 0.05  # if they are no more than this share of all
 
 
 def first_recipe(dimension: int, tol: float, is_system: bool, is_march: bool) -> MeshRecipe:
@@ -171,29 +167,6 @@ def too_coarse(mesh: RefinedMesh, waves: Mapping[str, float]) -> Mask:
     lower, upper = mesh.cells.cell_bounds
     per_length = [waves.get(name, 0.0) / statement.length(name) for name in statement.space]
     return np.asarray(np.pi * ((upper - lower) * per_length).max(axis=1) > mesh.recipe.order)
-
-
-def singular_without_layers(mesh: RefinedMesh, fields: Iterable[Field]) -> Mask:
-    """The cells in which these fields are singular, if the mesh is one that only bisection can grade."""
-    marked = np.zeros(len(mesh.cells), bool)
-    if mesh.dimension == 3 and not mesh.can_grade:
-        for field in fields:
-            if isinstance(field, MeshField):
-                marked |= _singular_cells(mesh, cell_errors(field_spectra(field)) * mesh.volumes)
-    return marked
-
-
-def _singular_cells(mesh: RefinedMesh, errors: Floats) -> Mask:
-    """The few cells that hold most of the error in energy, if there are such. They spoil the solution everywhere.
-
-    `errors` are the cells' squared errors. Over the squared width, they stand for those of the gradient.
-    """
-    energies = errors / mesh.widths[:, -1] ** 2
-    descending = np.argsort(-energies)
-    count = int(np.searchsorted(np.cumsum(energies[descending]), _HOT_ENERGY * energies.sum())) + 1
-    marked = np.zeros(len(errors), bool)
-    marked[descending[:count]] = count <= _HOT_CELLS * len(errors)
-    return marked
 
 
 def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:

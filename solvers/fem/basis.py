@@ -23,7 +23,6 @@ from scipy import sparse
 from scipy.spatial import cKDTree
 
 from pdsl.fields.base import Floats
-from pdsl.fields.mesh import MeshField
 from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.mesh import MeshPoints
 from pdsl.numerics.mesh.reference import Indices, ReferenceCell
@@ -97,17 +96,6 @@ def orthonormal_modes(cell: ReferenceCell, order: int) -> tuple[Floats, Indices]
         modes = np.hstack([modes, directions[:, sizes > _NEW_DIRECTION]])
         degrees += [degree] * (modes.shape[1] - len(degrees))
     return (modes * roots).T, np.array(degrees)
-
-
-def field_spectra(field: MeshField) -> Floats:
-    """Each cell's mean square of a field, by degree, as (cells, degrees). A field of time is taken at its end."""
-    counts = [len(block) * len(block.shape.nodes(field.order)) for block in field.mesh.blocks]
-    spectra = []
-    for block, values in zip(field.mesh.blocks, np.split(field.values[-1], np.cumsum(counts)[:-1])):
-        degrees = orthonormal_modes(block.shape, field.order)[1]
-        modes = values.reshape(len(block), -1) @ _nodes_to_modes(block.shape, field.order).T
-        spectra.append(np.square(modes) @ np.eye(field.order + 1)[degrees])
-    return np.concatenate(spectra)
 
 
 @dataclass(frozen=True, eq=False)

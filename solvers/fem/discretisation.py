@@ -45,7 +45,6 @@ from pdsl.solvers.fem.adaptivity import (
     cut,
     finer_recipe,
     refined_recipe,
-    singular_without_layers,
     too_coarse,
 )
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
@@ -263,12 +262,6 @@ class Galerkin(GalerkinStates):
         else bisected.
         """
         return self.on(self.form, replace(finer_recipe(self.mesh, smooth), slack=self.mesh.recipe.slack * _SLACK))
-
-    def after_pass(self, fields: Mapping[str, Field], has_compared: bool) -> Self:
-        """Returns the equations on a mesh that is bisected where a pass's fields are singular, if it cannot be
-        graded.
-        """
-        return self._cut(singular_without_layers(self.mesh, fields.values()))
 
     def _cut(self, marked: Mask) -> Self:
         """Returns the equations on a mesh in which the marked cells are refined."""

@@ -201,9 +201,8 @@ class RefinedMesh:
 
     @property
     def can_grade(self) -> bool:
-        """Netgen makes layers in a plane, and in the tetrahedra of its own meshes."""
-        shape = self.labelled.statement.mesh
-        return self.dimension == 2 or (self.dimension == 3 and (shape is None or shape.cad is not None))
+        """Netgen makes layers in a plane and in space."""
+        return self.dimension > 1
 
     @cached_property
     def linings(self) -> dict[str, Indices]:

@@ -22,6 +22,11 @@ def on_a_disc(equation, *conditions, end=None, **keys):
     return Problem(domain=domain, region=region, fields="u", equations=equation, conditions=list(conditions), **keys)
 
 
+def test_a_point_source_gives_greens_function():
+    solution = on_a_disc("laplace(u) + 2*delta(0.6 - 2*x)*delta(y) = 0", "u = 0 on rim").solve("fem", tol=1e-3)
+    assert solution["u"](x=0, y=0) == pytest.approx(-log(0.3) / 2 / pi, rel=1e-4)
+
+
 def test_a_source_between_two_materials_makes_the_flux_jump():
     equation = "div(if(x^2 + y^2 < 0.25, 3, 1)*grad(u)) + 2*delta(sqrt(x^2 + y^2) - 0.5) = 0"
     assert on_a_disc(equation, "u = 0 on rim").solve()["u"](x=0, y=0) == pytest.approx(log(2), rel=1e-5)

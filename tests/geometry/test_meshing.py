@@ -1,5 +1,6 @@
 """Meshes have the volume and the surfaces that their inequalities say, however those are spelled."""
 
+import itertools
 import math
 import os
 import time
@@ -7,6 +8,7 @@ import time
 import meshio
 import numpy as np
 import pytest
+from scipy.spatial import Delaunay
 
 import pdsl
 from pdsl.language.symbols import If
@@ -166,3 +168,17 @@ def test_the_mesh_is_graded_toward_a_source_in_space_and_not_cut_by_its_planes(s
     assert len(labelled.subdomains) == 1
     assert np.unique((2 * labelled.singular_points[:, :2] - 1).round(9) + 0, axis=0).tolist() == [[0.1, 0]]
     assert labelled.build(1, layers=2).ne > labelled.build(1).ne
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_files_tetrahedra_are_graded_whatever_edges_are_singular(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    points = np.vstack([list(itertools.product([0, 1], repeat=3)), random.random((4, 3))])
+    cells = Delaunay(points).simplices
+    tags = [1 + (random.random(len(cells)) < 0.4)]
+    data = {"gmsh:physical": tags, "gmsh:geometrical": tags}
+    meshio.write(tmp_path / "a.msh", meshio.Mesh(points, [("tetra", cells)], cell_data=data), "gmsh22")
+    labelled = meshed("if(volume_1, 2, 1)*if(x < 0.4, 3, 1)", mesh=tmp_path / "a.msh")
+    volumes = np.array(ngsolve.Integrate(1, labelled.build(1, layers=2), element_wise=True))
+    assert len(volumes) > 5 * labelled.build(1).ne
+    assert volumes.min() > 0 and volumes.sum() == pytest.approx(1)

@@ -131,7 +131,7 @@ class LabelledMesh:
         self._coarse.untangle(mesh)
         walls = [number for number, piece in self._pieces.items() if piece.name in boundary_layers]
         ridges = self._ridges
-        if layers > 0 and clamped and self._frame.dimension == 3 and self._coarse.has_geometry:
+        if layers > 0 and clamped and self._frame.dimension == 3:
             numbers = [number for number, piece in self._pieces.items() if piece.name in clamped]
             kinds = np.isin(self._coarse.pieces, numbers).astype(np.intp)
             ridges = np.vstack([ridges, singular_ridges(self._coarse.cells, self._coarse.facets, kinds, True)])
@@ -205,8 +205,8 @@ class LabelledMesh:
     @cached_property
     def _ridges(self) -> Indices:
         """The vertices of each singular corner or edge."""
-        if self._frame.dimension == 1 or (self._frame.dimension == 3 and not self._coarse.has_geometry):
-            return np.empty((0, self._frame.dimension - 1), np.intp)
+        if self._frame.dimension == 1:
+            return np.empty((0, 0), np.intp)
         lines: dict[Piece, set[Any]] = {piece: set() for piece in self.pieces}
         for relation in self._on_surfaces:
             for side in self.pieces_of(relation):
