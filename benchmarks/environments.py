@@ -14,7 +14,7 @@ def python_for(runner):
     """Return the interpreter that can import a runner."""
     if runner.startswith("pdsl"):
         return Path(sys.executable)
-    name = runner if runner in ("dedalus", "dolfinx", "pypesto") else "pypi"
+    name = runner if runner in ("dedalus", "dolfinx", "finite_volumes", "pypesto") else "pypi"
     create = _create_conda if name in ("dedalus", "dolfinx") else _create_venv
     folder = PEERS / name
     if not folder.exists():

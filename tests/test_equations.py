@@ -436,3 +436,43 @@ def test_stefan():
     (speed,) = roots(lambda k: k * np.exp(k**2) * special.erf(k) - 1 / np.sqrt(np.pi), [0.1], [1])
     t = np.linspace(0, 1, 21)
     assert_close(solved("stefan")["s"](t=t), 2 * speed * np.sqrt(t))
+
+
+# Shocks and fronts, to a tol that takes about a second.
+
+
+def test_dam_break():
+    """Stoker's solution: the depth behind the bore joins the rarefaction to the jump conditions."""
+
+    def speed(h):
+        return np.sqrt(9.81 * h * (h + 2) / 4)
+
+    (depth,) = roots(lambda h: 2 * np.sqrt(9.81) * (np.sqrt(10) - np.sqrt(h)) - speed(h) * (1 - 2 / h), [2.1], [10])
+    h = solved("dam_break", 1e-2)["h"]
+    assert h(x=600, t=30) == approx(depth, rel=1e-3)
+    assert h.crossing(3.5, t=30).value == approx(500 + 30 * speed(depth), abs=2)
+
+
+def test_sod_tube():
+    """The states between the waves, as in Toro's Riemann Solvers, table 4.3."""
+    solution = solved("sod_tube", 2e-2)
+    assert solution["p"](x=0.75, t=0.2) == approx(0.30313, rel=1e-3)
+    assert solution["rho"](x=[0.6, 0.77], t=0.2) == approx([0.42632, 0.26557], rel=2e-3)
+
+
+def test_water_flood():
+    """By Welge's tangent, the front has the saturation 1/sqrt(3) and the speed (1 + sqrt(3))/2."""
+    front = solved("water_flood", 1e-2)["s"].crossing(0.3, t=0.6)
+    assert abs(front.value - 0.3 * (1 + np.sqrt(3))) < front.error < 0.02
+
+
+@pytest.mark.slow
+def test_freezing_water():
+    """Neumann's closed form."""
+    assert solved("freezing_water", 3e-3)["T"](x=[0.05, 0.15], t=36000) == approx([-8.39963, 6.43288], abs=0.03)
+
+
+@pytest.mark.slow
+def test_infiltration():
+    """By finite volumes on 2,000 even cells."""
+    assert solved("infiltration", 1e-2)["h"](z=[0.5, 0.7], t=86400) == approx([-1.42905, -0.86727], rel=5e-3)

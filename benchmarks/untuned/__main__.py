@@ -12,7 +12,7 @@ from typing import Any
 from benchmarks.untuned.run import CRASH, DECLINED, INTERFACES, OUTCOMES, REACHED, WRONG, run
 
 HERE = Path(__file__).parent
-METHODS = ("fd", "ednn", "ednn-sav", "pinn", "lagaris")
+METHODS = ("fd", "ednn", "ednn-sav", "pinn", "lagaris", "auto")
 _SHARED = ("torch", "xarray", "h5netcdf", "typer", "pdsl.solvers.solving")  # imported once, and charged to no run
 
 

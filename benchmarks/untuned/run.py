@@ -20,7 +20,6 @@ from pdsl.solvers.base import OutOfTime
 
 INTERFACES = ("file", "python", "command")
 REACHED, ERROR, DECLINED, CRASH, WRONG = OUTCOMES = ("reached", "clear error", "declined", "crash", "WRONG")
-TOL = 1e-4  # the default, which is never passed
 _FOREVER = 1e6  # max_seconds: the limit is on CPU time, so that a busy machine gives the same tally
 
 
@@ -58,7 +57,7 @@ def _classed(path: Path, method: str, interface: str, limit: float) -> dict[str,
         signal.setitimer(signal.ITIMER_PROF, 0)
     seconds, error = time.process_time(), true_error(path.stem, keys, solution)
     note = f"true error {error:.1e}, estimated {solution.error_estimate:.1e}"
-    return {"outcome": REACHED if error <= TOL else WRONG, "seconds": seconds, "note": note}
+    return {"outcome": REACHED if error <= solution.report.tol else WRONG, "seconds": seconds, "note": note}
 
 
 def _stop(*_: object) -> None:

@@ -23,8 +23,9 @@ def true_error(name: str, keys: Mapping[str, Any], solution: Any) -> float:
     errors = []
     for field, values in truth.items():
         found = solution[field](**{axis: points[axis] for axis in solution.statement.fields[field]})
-        variance = np.average((values - np.average(values, weights=weights)) ** 2, weights=weights)
-        errors.append(np.sqrt(np.average((found - values) ** 2, weights=weights) / variance))
+        power = 1 if solution.report.method == "fv" else 2  # finite volumes state a mean absolute error
+        spread = np.average(np.abs(values - np.average(values, weights=weights)) ** power, weights=weights)
+        errors.append((np.average(np.abs(found - values) ** power, weights=weights) / spread) ** (1 / power))
     return float(np.max(errors))
 
 

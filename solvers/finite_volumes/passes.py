@@ -188,7 +188,7 @@ class VolumePasses:
             self._restore(self.task.memo.saved)
         else:
             self.pilot()
-        refinement = self._next(self.best) if self.refinements else 1.0
+        refinement = self._next(self.estimate) if self.refinements else 1.0
         failures: list[MarchFailure] = []
         for _ in range(_MOST_PASSES):
             try:
@@ -200,10 +200,11 @@ class VolumePasses:
                 refinement *= self.ratios[0]
                 continue
             estimate = math.inf
-            if comparison := self.compare(result, refinement):
+            comparison = self.compare(result, refinement)
+            self.task.memo.keep(partial(dict, self._saved()))
+            if comparison:
                 estimate = yield self._candidate(result, comparison)
                 self.best = min(self.best, estimate)
-            self.task.memo.keep(partial(dict, self._saved()))
             refinement = self._next(estimate)
             self._check_cost(result, estimate)
         raise Stalled(f"Its answers do not settle as the grid is refined.{looser_tol(self.best)}")
@@ -286,7 +287,7 @@ class VolumePasses:
 
     def _saved(self) -> Work:
         """The state between two passes as plain data, for a checkpoint."""
-        names = ("gradings", "scales", "previous", "order", "best")
+        names = ("gradings", "scales", "previous", "order", "estimate", "best")
         return {name: getattr(self, name) for name in names} | {
             "refinements": [*self.refinements],
             "changes": [*self.changes],

@@ -45,6 +45,7 @@ STEP = scalar("step")
 TIME = scalar("time")
 _TINY = 1e-150  # gives two materials equal weights where neither carries a flux
 _PARTS = 4  # of the way between two states, over each of which the speed of convection is a secant
+_PARTS_OF_A_COSTLY_FLUX = 2  # one with general powers, as soils have, which take most of the time
 _REGULAR = 1e-7  # of a boundary condition's secant, which is added to its slope in case that vanishes
 _OVERSHOOT = 2.0  # times the linear prediction, by which an update may change a cell's own terms
 
@@ -148,11 +149,12 @@ class DiffusionScheme:
         state = [0.5 * (a + b) for a, b in zip(left, right)]
         jump = right[row] - left[row]
         path = []
-        for part in range(_PARTS + 1):
-            state[row] = left[row] + jump * (part / _PARTS) if part < _PARTS else right[row]
+        parts = _PARTS_OF_A_COSTLY_FLUX if any(not power.exp.is_Integer for power in flux.atoms(sympy.Pow)) else _PARTS
+        for part in range(parts + 1):
+            state[row] = left[row] + jump * (part / parts) if part < parts else right[row]
             path.append(self._at([flux], state, *sites)[0])
         sign = where(jump > 0.0, 1.0, -1.0)
-        secants = [_PARTS * sign * (after - before) for before, after in itertools.pairwise(path)]
+        secants = [parts * sign * (after - before) for before, after in itertools.pairwise(path)]
         needed = maximum(*(maximum(share * secant, (share - 1.0) * secant) for secant in secants))
         dissipation = maximum(needed + sign * diffusive, 0.0) * load(f"upwinded {axis} {row}")
         return diffusive + centred - sign * dissipation

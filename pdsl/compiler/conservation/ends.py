@@ -34,7 +34,7 @@ class BoundaryCase:
     conditions: tuple[Restated, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class BoxSide:
     """The lower (-1) or upper (1) end of an axis that is not periodic."""
 

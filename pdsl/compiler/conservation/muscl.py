@@ -236,7 +236,10 @@ class MusclScheme:
             if row in self.moving_rows(axis):
                 above = load(f"flux below {axis}" if is_on_bed else f"flux {axis} {row}", axis, 1)
                 rate = (above - load(f"flux {axis} {row}")) * load(f"inverse width {axis}")
-            if is_on_bed or system.sources[axis][row] != 0:
+            if row not in self.moving_rows(axis) and (other := system.rows_with_flux(axis, system.sources[axis][row])):
+                # A wave's height moves by the same velocities as its slope does, so that the two stay consistent.
+                rate = 0.5 * (load(f"flux {axis} {other[0]}") + load(f"flux {axis} {other[0]}", axis, 1))
+            elif is_on_bed or system.sources[axis][row] != 0:
                 rate += load(f"source {row}")
             if not is_zero(self._damping(axis, row, self._state("primitive"))):
                 rate /= 1.0 + load(f"damping {row}")

@@ -165,6 +165,10 @@ class HyperbolicSystem:
         terms = sympy.Tuple(self.fluxes[axis][0], self.capacities[0], self.contents[0])
         return not varies_along(terms, self.form.statement.space[axis : axis + 1])
 
+    def rows_with_flux(self, axis: int, expression: Expr) -> list[int]:
+        """The rows whose flux along an axis is this expression, unless it is zero."""
+        return [row for row, flux in enumerate(self.fluxes[axis]) if flux == expression != 0 and self.bed is None]
+
     def at_rest(self, expression: Expr) -> Expr:
         return expression.xreplace({self.primitives[row]: S.Zero for row in self.momenta if row is not None})
 
