@@ -54,6 +54,9 @@ class CoordinateMap:
         """Each of the user's coordinates that is mapped, as an expression in those of the box."""
         found = {name: self.centre(name) + scale * sympy.sinh(symbol(name)) for name, scale in self.stretches.items()}
         for name, (lower, upper) in self.stated.moving.items():
+            if name in self.stated.infinite and "extent" not in self.stated.source:
+                # No solver has placed the cut yet, and the parser's may lie on the wrong side of the other bound.
+                lower, upper = (upper - 1, upper) if self.stated.infinite[name][0] else (lower, lower + 1)
             found[name] = lower + symbol(name) * self._length(name, upper - lower)
         return found
 
@@ -68,31 +71,38 @@ class CoordinateMap:
     @cached_property
     def starting_as_points(self) -> tuple[str, ...]:
         """The coordinates whose interval has no length at first. Raises ProblemError if that is negative."""
-        stated = self.stated
-        if TIME not in stated.domain:
-            return ()
-        start = stated.domain[TIME][0]
-        values = {**stated.parameters, TIME: start}
-        for condition in stated.conditions:
-            if condition.fixed == {TIME: start} and len(jets := jet_variables(condition.residual)) == 1:
-                name = jets[0].symbol.name
-                ends = [
-                    evaluator(condition.residual, stated.tables)({**values, name: at})
-                    for at in (0.0, 1.0)
-                    if not condition.free
-                ]
-                values |= {name: ends[0] / (ends[0] - ends[1])} if ends and ends[0] != ends[1] else {}
         points = []
-        for name, bounds in stated.moving.items():
-            if all(atom.name in values for bound in bounds for atom in bound.free_symbols):
-                lower, upper = (evaluator(bound, stated.tables)(values) for bound in bounds)
-                if abs(upper - lower) <= _NO_LENGTH * abs(lower):
-                    points.append(name)
-                elif upper < lower:
-                    raise ProblemError(
-                        f"{name} starts from {lower:g} to {upper:g}, but the lower bound must come first."
-                    )
+        for name in self.stated.moving if TIME in self.stated.domain else ():
+            lower, upper = self.known_bounds(name, self.stated.domain[TIME][0])
+            if name in self.stated.infinite:  # its cut is not yet where it will be
+                continue
+            if abs(upper - lower) <= _NO_LENGTH * abs(lower):
+                points.append(name)
+            elif upper < lower:
+                raise ProblemError(f"{name} starts from {lower:g} to {upper:g}, but the lower bound must come first.")
         return tuple(points)
+
+    def known_bounds(self, name: str, time: float) -> tuple[float, float]:
+        """The bounds of a coordinate at a time, from the conditions that hold then, or from a steady problem's guess.
+
+        One that those do not give is NaN.
+        """
+        stated = self.stated
+        values = {**stated.parameters, TIME: time}
+        for field, guess in stated.guess.items():
+            if not stated.fields[field]:
+                values[JetVariable(field).symbol.name] = evaluator(guess, stated.tables)(values)
+        for condition in stated.conditions:
+            jets = jet_variables(condition.residual)
+            if condition.fixed == {TIME: time} and not condition.free and len(jets) == 1:
+                residual = evaluator(condition.residual, stated.tables)
+                at_zero, at_one = (residual({**values, jets[0].symbol.name: at}) for at in (0.0, 1.0))
+                values[jets[0].symbol.name] = at_zero / (at_zero - at_one) if at_zero != at_one else math.nan
+        lower, upper = (
+            evaluator(bound, stated.tables)({atom.name: math.nan for atom in bound.free_symbols} | values)
+            for bound in stated.moving[name]
+        )
+        return lower, upper
 
     def place(self, name: str, value: float) -> float:
         """Where in the box a coordinate has this value. Raises ProblemError if that place moves in the box."""

@@ -146,6 +146,8 @@ def errors_within(solution: SolutionData, part: Mapping[str, tuple[float, float]
         weights = np.prod(np.meshgrid(*map(np.diff, edges.values()), indexing="ij"), axis=0) * np.isfinite(
             ours - theirs
         )
+        if not weights.any():  # a bound that moves leaves the part at once
+            continue
         ours, theirs = np.nan_to_num([ours, theirs])
         deviations = ours - np.average(ours, weights=weights)
         found[field] = np.sqrt([np.average(own**2, weights=weights) for own in (ours - theirs, deviations)])

@@ -12,6 +12,7 @@ from dataclasses import replace
 import numpy as np
 
 from pdsl.language.build import build_statement
+from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.cuts import with_cuts
 from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import TIME, Frozen, Statement
@@ -52,13 +53,7 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
         except ConvergenceError as error:
             if any(cut.blind_steps for cut in cuts):
                 break
-            # A nonlinear problem is easier on a short interval.
-            if (
-                step
-                or error.solution
-                or "max_seconds" in str(error)
-                or not any([cut.shorten(cut.distance / _SHORTER) for cut in cuts])
-            ):
+            if step or error.solution or "max_seconds" in str(error) or not _moved_for_a_retry(statement, cuts):
                 before = f" With a nearer cut, {unsettled}" if unsettled else ""
                 places = " and ".join(f"{cut.end.name} = {cut.place:.3g}" for cut in cuts)
                 raise ConvergenceError(f"with inf cut off at {places}, {error}{before}") from None
@@ -89,8 +84,14 @@ class _Cut:
     def __init__(self, statement: Statement, end: OpenEnd, near: float) -> None:
         """Starts well beyond the last change of dominant terms, and beyond any place that is named."""
         self.end = end
-        self._start = end.start if math.isfinite(end.start) else 0.0
         self._direction = 1 if end.cut > end.start else -1
+        self._start = end.start
+        if end.name in statement.moving:  # it is measured from the farthest place that the other bound is known to take
+            mapping = CoordinateMap(statement, {})
+            known = [
+                mapping.known_bounds(end.name, time)[self._direction < 0] for time in statement.domain.get(TIME, [0.0])
+            ]
+            self._start = max(filter(math.isfinite, known), key=lambda place: self._direction * place, default=0.0)
         if statement.eigenvalue:
             statement = replace(statement, parameters=Frozen({**statement.parameters, statement.eigenvalue: near}))
         ray = statement, end.name, self._start, self._direction
@@ -139,6 +140,18 @@ class _Cut:
             shells = math.log(_AIM * allowed / lost) / math.log(ratio)
             self.distance /= SHELL ** float(np.clip(shells, 1, -math.log(most) / math.log(SHELL)))
         self._steps += 1
+
+
+def _moved_for_a_retry(statement: Statement, cuts: Sequence[_Cut]) -> bool:
+    """Moves the first cuts, with which no solution was found. False if none can move.
+
+    A bound that moves may have run into its cut. Otherwise a nonlinear problem is easier on a shorter interval.
+    """
+    reached = [cut for cut in cuts if cut.end.name in statement.moving]
+    for cut in reached:
+        cut.distance *= _MOST_GROWTH[1]
+    moved = reached or [cut for cut in cuts if cut.shorten(cut.distance / _SHORTER)]
+    return bool(moved)
 
 
 def _tightened(cuts: Sequence[_Cut], verdicts: Sequence["_Verdict"]) -> bool:
