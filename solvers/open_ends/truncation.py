@@ -11,6 +11,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from pdsl.compiler.evaluation import evaluate
 from pdsl.language.build import build_statement
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.cuts import with_cuts
@@ -19,6 +20,7 @@ from pdsl.language.statement import TIME, Frozen, Statement
 from pdsl.language.symbols import Convolve, jet_variables
 from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.far_field import SHELL, SLOWEST_RATIO
+from pdsl.results.sampling import breaks_along
 from pdsl.results.solution import Solution
 from pdsl.solvers.eigen.solutions import eigenvalue_of
 from pdsl.solvers.open_ends.dominant_balance import farthest_change, overwhelmed_at
@@ -35,6 +37,7 @@ _BLIND_STEPS = 4  # of which so many in a row show that it never will
 _MOST_STEPS = 12
 _STRETCHED = 100  # times the length on which the solution mainly varies: a longer interval is stretched
 _ROOM = 1.5  # times the distance by which a solution has settled: a cut whose last shell lies beyond that
+_BEYOND = 1.1  # times the way that a bound travels, so that what lies just ahead of it is shown
 _SHORTER = 4  # the factor by which a first cut is brought in, if no solution is found with it
 _FARTHEST = 1e20  # times the first cut: a tail that needs more falls too slowly for any tol
 _VARYING = 0.01  # of its greatest departure from the far field: beyond the last place with more, a field has settled
@@ -262,6 +265,17 @@ class _Verdict:
         """The length along a coordinate on which the fields mainly vary."""
         return max(self._reach(end, _CORE) for end in open_ends(self._solution.statement) if end.name == name)
 
+    def _travel(self, end: OpenEnd) -> float:
+        """How far a bound moves toward this end. A thin layer ahead of it may lie between the samples of a tail."""
+        statement = self._solution.statement
+        if end.name not in statement.moving or TIME not in statement.domain:
+            return 0.0
+        bound = statement.moving[end.name][end.cut < end.start]
+        times = breaks_along(statement, self._solution.fields, TIME)
+        return (
+            float(np.abs(evaluate(statement, bound, self._solution.fields, {TIME: times}) - end.start).max()) * _BEYOND
+        )
+
     def _varying_part(self) -> dict[str, tuple[float, float]]:
         """For each infinite coordinate, the interval beyond which all fields follow their far fields.
 
@@ -270,7 +284,7 @@ class _Verdict:
         statement = self._solution.statement
         part = {name: [*statement.domain[name]] for name in statement.infinite}
         for end in open_ends(statement):
-            reach = self._reach(end, _VARYING)
+            reach = max(self._reach(end, _VARYING), self._travel(end))
             digits = 1 - math.floor(math.log10(reach or 1.0))  # two of them, for the summary
             place = round(end.start + math.copysign(reach, end.cut - end.start), digits) + 0.0
             part[end.name][end.cut > end.start] = float(np.clip(place, *statement.domain[end.name]))

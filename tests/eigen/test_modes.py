@@ -102,6 +102,7 @@ def test_closed_forms(name):
     assert_values(stated.modes(len(expected)), expected)
 
 
+@pytest.mark.slow
 def test_a_torus_keeps_each_fourfold_value_with_independent_modes():
     torus = problem("-laplace(u) = z*u", (), {"x": [0, "2*pi"], "y": [0, "2*pi"]}, periodic=["x", "y"])
     modes = torus.modes(6)
@@ -110,6 +111,7 @@ def test_a_torus_keeps_each_fourfold_value_with_independent_modes():
     assert np.linalg.cond([mode["u"](x=x, y=y) for mode in modes]) < 10
 
 
+@pytest.mark.slow
 def test_hydrogen_has_levels_below_its_continuum_and_none_in_it():
     atom = problem("-u''/2 - u/r = z*u", HELD, {"r": [0, "inf"]})
     assert_values(atom.modes(2, near=-1), [-1 / 2, -1 / 8])

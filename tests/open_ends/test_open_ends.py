@@ -35,6 +35,7 @@ def test_exponential_decay_on_any_scale(exponent):
     assert solution.report.open_ends["measured"]["x"][1] == approx(4.6 * length, rel=0.2)
 
 
+@pytest.mark.slow
 @few
 @given(st.floats(0.5, 3))
 def test_decay_as_any_power(power):
@@ -89,6 +90,7 @@ def test_a_bound_that_is_given(speed, length):
     assert np.isnan(solution["u"](x=[1.01 * end, 100], t=0.5)).all()
 
 
+@pytest.mark.slow
 def test_a_front_that_is_found_conserves_heat(tmp_path):
     equations = ["u_t = u_xx", "s' = -u_x(s(t), t)"]
     domain = {"x": [0, "s(t)"], "t": [0, 2]}
@@ -102,6 +104,13 @@ def test_a_front_that_is_found_conserves_heat(tmp_path):
     assert solution["u"].min(x=1).at["t"] == approx(solution["s"].crossing(1).value, rel=1e-3)
     table = solution.to_xarray()
     assert (np.isnan(table.u) == (table.x > table.s + 1e-6)).mean() > 0.999
+
+
+def test_a_bound_that_runs_toward_an_infinite_end():
+    conditions = ["u(100 + 5*t, t) = 1", "u(inf, t) = 0", "u(x, 0) = exp(5*(100 - x))"]
+    solution = problem("u_t = u_xx", conditions, {"x": ["100 + 5*t", "inf"], "t": [0, 4]}).solve()
+    assert_reads(solution["u"].read(x=120.2, t=4), np.exp(-1))
+    assert solution.to_xarray().x.max() > 120.2
 
 
 def test_a_steady_free_boundary():
