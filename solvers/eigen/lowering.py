@@ -20,6 +20,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.eigenvalues import powers
+from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms, partial, symbol
 
@@ -65,6 +66,8 @@ def eigenproblem_of(mapping: CoordinateMap) -> Eigenproblem:
     statement = mapping.boxed
     name = statement.eigenvalue
     assert name
+    if 0 < 2 * len(statement.complex_fields) < len(statement.fields):
+        raise ProblemError("in an eigenproblem either all fields are complex or none is. Leave out the key 'complex'.")
     found = powers(statement)
     step = 2 if all(power % 2 == 0 for power in found) else 1
     real = replace(_real_parts(statement), eigenvalue=None, guess=Frozen(), exact=Frozen())

@@ -150,6 +150,8 @@ def test_what_has_no_answer_is_refused():
         problem("u'' + z*u = 0", ["u(0) = 0", "u'(0) = 0"]).modes(1)
     with pytest.raises(ProblemError, match=r"pinn cannot take this problem: it has an eigenvalue.*Use method 'fd'"):
         problem("-u'' = z*u", HELD).modes(1, method="pinn")
+    with pytest.raises(ProblemError, match="all fields are complex or none"):
+        problem(["u'' = 1j*z*u", "v'' = z*v"], [HELD, "v = 0 on boundary"], fields=["u", "v"], complex=["u"]).modes()
     with pytest.raises(ProblemError, match="whole number"):
         problem("-u'' = z*u", HELD).modes(0)
 
