@@ -74,7 +74,7 @@ class RadauIntegrator:
         self.method = radau(level.stages)
         self.history = History(self.march.start, self.method.nodes)
         self.predictor = StagePredictor(self.method, previous.fields if previous else None)
-        self.controller = StepSizeController(self.method.stages, self.span, wary=safeguards.gradual)
+        self.controller = StepSizeController(self.method.stages, self.span, safeguards.gradual, system.has_costly_steps)
         self.growth = GrowthMonitor(level, safeguards) if level.plan.grid else None
         self.solver = system.linear_solver(level)
 

@@ -24,6 +24,7 @@ _FIRST_SAFETY = 0.7
 _FIRST_MOST_CUT = 0.03
 _TELLING = 1e-3  # a step's error, below which it says little about the trend
 _MOST_PREDICTED_CUT = 0.6  # one poor estimate must not halve the steps
+_MOST_PREDICTED_GROWTH = 1.6  # as a layer heals, steps grow geometrically, and would else stay far below the tolerance
 _AIMED_CONTRACTION = 0.3  # of a slow iteration, whose rate grows in proportion to the step
 _MOST_ITERATION_CUT = 0.7  # the iteration did converge, so it needs no more
 _KEPT = (0.85, 1.3)  # a change in this range is not worth new factors of the Jacobian
@@ -39,14 +40,16 @@ UNRESOLVED_CUT = 0.4  # of a step that hides a peak. It is not a half, so that t
 class StepSizeController:
     """Chooses the next step from the last one's error and from how quickly its iteration converged.
 
-    `stages` is the order of the error estimate. A `wary` controller lets the steps grow only slowly.
+    `stages` is the order of the error estimate. A `wary` controller lets the steps grow only slowly, and a
+    `bold` one expects steps that have been growing to go on.
     """
 
-    def __init__(self, stages: int, span: float, wary: bool) -> None:
+    def __init__(self, stages: int, span: float, wary: bool, bold: bool = False) -> None:
         """Starts with no earlier error. `span` is the length of the march, beside which a step may be minute."""
         self._order = stages
         self._span = span
         self._most_growth = _WARY_GROWTH if wary else np.inf
+        self._most_trend = _MOST_PREDICTED_GROWTH if bold else 1.0
         self._last_error = 0.0
         self.is_held_back = False  # whether the last step was limited by its iteration, and not by its error
 
@@ -62,7 +65,7 @@ class StepSizeController:
         if last_step is not None and min(error, self._last_error) > _TELLING:
             # Where the steps have been shrinking, as before a front forms, they will go on to.
             trend = step / last_step * (self._last_error / error) ** (1 / self._order)
-            change *= float(np.clip(trend, _MOST_PREDICTED_CUT, 1))
+            change = min(change * float(np.clip(trend, _MOST_PREDICTED_CUT, self._most_trend)), _MOST_GROWTH)
         self._last_error = error
         return change
 
