@@ -29,6 +29,7 @@ from pdsl.numerics.mesh.quadrature import CellRule, thinned_rule
 from pdsl.numerics.point_sets import kronecker_points, sobol_points
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.results.displaced_jumps import sliver_factors
+from pdsl.results.vectors import vector_groups
 
 # Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
 _GRID_POINTS = 120_000
@@ -37,6 +38,7 @@ _MESH_POINTS = 16_000
 _MESH_TIMES = 32
 _FEWER_IN_TIME = 4  # times as few points of space, since each is taken at every time
 _LEAST_IN_A_CELL = 3  # the error gathers in a few cells, so none may be left out
+_INDISTINCT = 1.0  # a field that changes by more than its own size from one answer to the other
 _SLIVERS = 1e-3  # of the volume: two meshes that differ by more are not of one shape
 _MOST_TENSOR_AXES = 3  # beyond these, a product rule leaves too few points along each
 _GRADED = 0.2  # share of the points in a region that favours its small parts
@@ -243,7 +245,8 @@ def differences(
 ) -> tuple[dict[str, float], dict[str, float]]:
     """Two dicts by field: its RMS difference from its counterpart in `others` over its scale, and that scale.
 
-    The scale is measured on `fields`, or on `others` if `trust_others`.
+    The scale is measured on `fields`, or on `others` if `trust_others`. A vector's component that the two cannot tell
+    from zero takes the scale of the largest.
     """
     errors = {}
     scales = {}
@@ -257,6 +260,12 @@ def differences(
             gaps = gaps * sliver_factors(field, others[name], rule.places[TIME])
         error = rule.norm(gaps) / scales[name]
         errors[name] = error if np.isfinite(error) else float("inf")
+    for group in vector_groups(statement):
+        members = [name for name in group if name in fields]
+        for name in (name for name in members if errors[name] > _INDISTINCT):
+            largest = max(scales[other] for other in members)
+            errors[name] *= scales[name] / largest
+            scales[name] = largest
     return errors, scales
 
 

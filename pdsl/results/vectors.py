@@ -4,6 +4,7 @@ A jet variable is a field or one of its derivatives, and its `derivative` lists 
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
 
 from sympy import Expr
 
@@ -57,6 +58,16 @@ def displacement_of(statement: Statement) -> VectorField | None:
         if set(names) == mixed:
             return _vector_of(statement, names)
     return _vector_of(statement, [name for name in statement.fields if name in mixed])
+
+
+@lru_cache(maxsize=8)
+def vector_groups(statement: Statement) -> list[list[str]]:
+    """The fields of each vector whose components are plain fields, which therefore share their unit."""
+    if len(statement.space) < 2 or len(statement.fields) < 2:
+        return []
+    found = [own.components for own in (velocity_of(statement), displacement_of(statement)) if own]
+    groups = [[*map(_as_field, components)] for components in (*found, *statement.tensors.values())]
+    return [[jet.field for jet in group if jet] for group in groups if all(group)]
 
 
 def _as_field(component: object) -> JetVariable | None:

@@ -11,17 +11,20 @@ from functools import cached_property
 from typing import Protocol, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.numerics.memory import available_bytes
 from pdsl.results.measure import equation_scale
+from pdsl.results.vectors import vector_groups
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.discretisation.cost_model import CostModel, need_time
 from pdsl.solvers.memo import Memo
 
 _ROUNDING = 4e-15  # of a value, after the arithmetic of a solve
 _SMALLEST = 1e-120  # the least absolute error to ask for, so that its square does not underflow
+_NOTHING = 3.0  # times the error allowed in a vector's largest component: a smaller one may be that error alone
 _WORK_VECTORS = 45  # copies of the state that an iteration holds
 _HISTORY_COPIES = 3  # of a march's steps: as they were taken, gathered on one mesh, and as fields
 _SECONDS_PER_UNKNOWN = 1e-7  # the least that one linear solve takes, on a fast machine
@@ -58,7 +61,17 @@ class Level:
         """
         if self.deviations is not None:
             deviations = np.fmin(deviations, self.deviations)
+        for members in self._vectors:
+            # A component that is zero by symmetry holds only the others' errors, which it would chase for ever.
+            largest = deviations[members].max()
+            is_nothing = members & (deviations < _NOTHING * self.target * largest)
+            deviations = np.where(is_nothing, largest, deviations)
         return self.target * deviations + _ROUNDING * sizes + self._floor
+
+    @cached_property
+    def _vectors(self) -> list[NDArray[np.bool_]]:
+        """For each vector, which fields are its components."""
+        return [np.isin(list(self.plan.fields), group) for group in vector_groups(self.plan.statement)]
 
     @cached_property
     def _floor(self) -> Floats:
