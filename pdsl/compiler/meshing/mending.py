@@ -28,8 +28,9 @@ from pdsl.numerics.mesh.mesh import CurvedMesh
 
 _ORDER = 4  # of the curving by which elements are judged
 _SOUND = 0.3  # of the mean determinant: the least that is aimed at. Gradients lose accuracy in proportion to it.
-_ROUNDS = 4  # of moving and splitting: a split element's parts may need another
-_SWEEPS = 3  # over the vertices, each of which has moved its neighbours' best places
+_FLAT_CORNER = 0.15  # of that mean: only below it is an element split, since that makes many more
+_ROUNDS = 6  # of moving and splitting: a split element's parts may need another
+_SWEEPS = 2  # over the vertices, each of which has moved its neighbours' best places
 _STEPS = 0.5 ** np.arange(1, 6)  # of a vertex's shortest edge: the moves that are tried, in turn
 _WIDE = 0.2  # the cosine of an angle: three edges in one plane make one that is wider
 _FLAT = 1e-9  # radians between the normals of walls that lie in one plane
@@ -47,11 +48,18 @@ def curved_cells(mesh: ngsolve.Mesh, order: int = _ORDER) -> CurvedMesh:
     return CurvedMesh((CellBlock(shape, order, nodes, np.roll(vertices, 1, axis=1)),), subdomains)
 
 
-def poor_cells(cells: CurvedMesh, least: float = _SOUND) -> Indices:
+def poor_cells(cells: CurvedMesh, least: float) -> Indices:
     """Those of `curved_cells` that are inside out, or whose determinant may fall to `least` times its mean."""
     (block,) = cells.blocks
     centres = CellPoints(block, np.arange(len(block)), block.shape.centre[None, None])
     return np.union1d(distorted_cells(cells, least), np.flatnonzero(centres.determinants[:, 0] <= 0))
+
+
+def _seen_poor(cells: CurvedMesh, least: float) -> Indices:
+    """The cells whose determinant is seen to fall to `least` times its mean at a node. It is quicker than a proof."""
+    (block,) = cells.blocks
+    determinants = CellPoints(block, np.arange(len(block)), block.shape.nodes(block.order)[None]).determinants
+    return np.flatnonzero(~(determinants.min(axis=1) > least * np.abs(determinants.mean(axis=1))))
 
 
 def mend(netgen: Any, tick: Callable[[], None]) -> CurvedMesh:
@@ -70,9 +78,9 @@ def mend(netgen: Any, tick: Callable[[], None]) -> CurvedMesh:
 
 
 def relax(mesh: ngsolve.Mesh) -> tuple[CurvedMesh, Indices]:
-    """Moves the free vertices of poor elements. Returns the curved cells afterwards, and those that are still poor."""
+    """Moves the free vertices of poor elements. Returns the curved cells afterwards, and those that are nearly flat."""
     cells = curved_cells(mesh)
-    if not len(poor := poor_cells(cells)):
+    if not len(poor := _seen_poor(cells, _SOUND)):
         return cells, poor
     (block,) = cells.blocks
     points = mesh.ngmesh.Coordinates()  # Netgen's own array
@@ -87,7 +95,7 @@ def relax(mesh: ngsolve.Mesh) -> tuple[CurvedMesh, Indices]:
         points[vertex] += move
         nodes[around] += shares.T[corners, :, None] * move
     cells = CurvedMesh((CellBlock(block.shape, block.order, nodes, block.vertices),), cells.subdomains)
-    return cells, poor_cells(cells)
+    return cells, _seen_poor(cells, _FLAT_CORNER)
 
 
 def _freedoms(netgen: Any, vertices: Indices) -> Iterator[tuple[int, Floats]]:
