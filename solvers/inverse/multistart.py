@@ -48,7 +48,7 @@ _NEARLY_EXACT = 1e-3  # of the readings' spread: a pattern this faint may be the
 _PLAUSIBLE_CHANCE = 1e-3  # of its misfit, under the stated noise
 _EXPLAINED = 0.7  # of a column's spread: a smaller scatter explains at least half of its variance
 _NO_PATTERN = 2.5  # standard errors of the correlation of neighbouring residuals
-_UNANIMOUS_STARTS = 8  # three of which are from far away
+_AGREEING_STARTS = 6  # so that at least one has come from far away, beside the guess twice
 _CLOSE = 0.05  # of a column's spread
 _FAR_OFF = 0.3  # of the readings' spread: a function's fit that misses by more gets a second start
 
@@ -119,12 +119,16 @@ class Multistart:
         return explained and likelihood.autocorrelation(fitted, dof).significance < _NO_PATTERN
 
     def _has_one_minimum(self) -> bool:
-        """Whether many starts have all led to the same close fit, whose pattern is then no fault of the search."""
-        if self.best is None or self.others or self.failure or len(self.starts) < _UNANIMOUS_STARTS:
+        """Whether many starts have led to one close fit and none to a rival, so that its pattern is not the search's.
+
+        A start that strands where the fit explains hardly anything is no rival.
+        """
+        if self.best is None or self.failure or len(self.starts) - len(self.others) < _AGREEING_STARTS:
             return False
         likelihood = self.best.likelihood
         scatter = likelihood.scatter(self.best.prediction.fitted, self.best.dof)
-        return bool((scatter < _CLOSE * likelihood.spreads).all())
+        are_stranded = (likelihood.closeness(other.prediction.fitted) > _EXPLAINED for other in self.others)
+        return bool((scatter < _CLOSE * likelihood.spreads).all()) and all(are_stranded)
 
     def _try(self, start: Floats, approach: Approach) -> None:
         """Descends from a start, and ranks where it ends."""
