@@ -136,7 +136,7 @@ def unrecovered_sums(statement: Statement, expression: Expr) -> list[Expr]:
 def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | None:
     """The coordinates of a formula. None if it depends on anything but coordinates and parameters."""
     if expression.is_Symbol:
-        names = frozenset({expression.name} - statement.parameters.keys())
+        names = frozenset(() if expression.name in statement.parameters else [expression.name])
         return names if names <= statement.domain.keys() and expression == symbol(expression.name) else None
     parts = [_coordinates(statement, part) for part in expression.args]
     if None in parts or isinstance(expression, Series | SpaceIntegral | Indicator | sympy.core.function.AppliedUndef):
