@@ -118,10 +118,10 @@ class LoopArrays:
     def read(self, name: str) -> Floats:
         return self.on_host(self[name])
 
-    def nonzero(self, name: str) -> Any:
-        """The places at which an array is positive, as an array of the back end."""
-        found = (self[name] > 0).nonzero()
-        return found[0] if self.is_on_host else found[:, 0]
+    def nonzero(self, name: str, places: range) -> Any:
+        """Those of the places at which an array is positive, as an array of the back end."""
+        found = (self[name][places.start : places.stop] > 0).nonzero()
+        return (found[0] if self.is_on_host else found[:, 0]) + places.start
 
     def write(self, name: str, values: Floats) -> None:
         """Fills an array, if any loop uses it."""

@@ -20,6 +20,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.numerics import native
+from pdsl.numerics.loops import Indices
 from pdsl.solvers.finite_volumes.inflows import InflowMonitor
 from pdsl.solvers.finite_volumes.march import (
     MarchFailure,
@@ -30,6 +31,7 @@ from pdsl.solvers.finite_volumes.march import (
     imbalance,
     stop_times,
 )
+from pdsl.solvers.finite_volumes.window import STEPS_A_LOOK, ActiveWindow, is_worth_a_window
 
 _COURANT = 0.9  # aimed at, which leaves room for the waves to speed up within a step
 _LEAST_STEPS = 10  # over the span on the first grid, however slow the waves
@@ -38,7 +40,7 @@ _DRY = 1e-10  # of the largest density
 _ROUNDING = 1e-12  # of the unknown's size, by which it may leave its range
 _FIRST_ORDER_TRIES = 3  # with ever more cells at first order, before the step is halved as well
 _MOST_TRIES = 40
-_WINDOW = 2000  # steps between looks at the progress
+_STEPS_A_REVIEW = 2000  # steps between looks at the progress
 _HOPELESS = 1e7  # steps still to go
 _STEPS_A_TICK = 16
 _INFLOW_CHECKS = 40  # over the span
@@ -67,7 +69,7 @@ class ExplicitMarch:
             arrays.runner(f"trace {side.axis} {side.side}", grid.layer(side.axis, min(-side.side, 0)))
             for side in scheme.sides
         ]
-        self._sweeps = [self._loops_of(axis) for axis in self.axes]
+        self._sweeps = [self._loops_of(axis, grid.cells) for axis in self.axes]
         self._counts = [
             arrays.runner(f"count {side.axis}", face_areas(grid, side.axis)[0]) for side in scheme.sides[::2]
         ]
@@ -96,21 +98,39 @@ class ExplicitMarch:
         arrays.write(f"sloped {axis}", sloped)
         return sloped
 
-    def _loops_of(self, axis: int) -> tuple[list[native.Runner], ...]:
-        """The loops of a sweep: those before the predictor, itself, those that find the fluxes, and the update."""
+    def _loops_of(self, axis: int, places: range) -> tuple[list[native.Runner], ...]:
+        """The loops of a sweep over some rows: those before the predictor, itself, those that find the fluxes, and the
+        update."""
         grid, runner = self.grid, self.arrays.runner
+        stride = grid.strides[0]
+        between = places if axis else range(places.start, places.stop + stride)
+
+        def layer(index: int) -> Indices:
+            found = grid.layer(axis, index)
+            return found[(found >= between.start) & (found < between.stop)]
+
         ends = ((-1, 0), (1, -1)) if grid.is_periodic(axis) else ()
         cells, faces = (
             [runner(f"wrap {kind} {axis} {side}", grid.layer(axis, index)) for side, index in ends]
             for kind in ("cells", "faces")
         )
         sides = [
-            runner(f"side {axis} {side.side}", grid.layer(axis, -side.side))
-            for side in self.scheme.sides
-            if side.axis == axis
+            runner(f"side {axis} {side.side}", layer(-side.side)) for side in self.scheme.sides if side.axis == axis
         ]
-        fluxes = [*faces, runner(f"faces {axis}", grid.faces), *sides]
-        return cells, [runner(f"predict {axis}", grid.cells)], fluxes, [runner(f"update {axis}", grid.cells)]
+        fluxes = [*faces, runner(f"faces {axis}", between), *sides]
+        wider = range(max(places.start - stride, stride), min(places.stop + stride, grid.cells.stop))
+        return cells, [runner(f"predict {axis}", wider)], fluxes, [runner(f"update {axis}", places)]
+
+    def _keep_to(self, rows: range, recorder: Recorder) -> None:
+        """Runs the loops over these rows only. The rest keep their totals, in whichever array is the current one."""
+        arrays, stride = self.arrays, self.grid.strides[0]
+        places = range(rows.start * stride, rows.stop * stride)
+        for total, *others in self._buffers:
+            for other in others:
+                arrays[other][:] = arrays[total]
+        self._sweeps = [self._loops_of(axis, places) for axis in self.axes]
+        self._report = arrays.runner("report", places)
+        recorder.follow(range(places.start - stride, places.stop + stride))
 
     def _start(self) -> list[Floats]:
         """Sets the initial state, and returns its totals. Raises ProblemError if it is not admissible."""
@@ -182,7 +202,8 @@ class ExplicitMarch:
         least_steps = _LEAST_STEPS * self.settings.refinement
         step = span / least_steps
         steps = checks = 0
-        window = time
+        window = ActiveWindow(self.grid, arrays, first) if is_worth_a_window(self.scheme.form, self.grid) else None
+        reviewed = time
         self._record(recorder, time)
         for start, stop in itertools.pairwise(stops):
             longest = min(span / least_steps, (stop - start) / math.ceil(least_steps / len(stops)))
@@ -199,10 +220,12 @@ class ExplicitMarch:
                     if time - stops[0] > span * checks / _INFLOW_CHECKS:
                         checks += 1
                         monitor.check(time)
-                if steps % _WINDOW == 0:
-                    if _WINDOW * (stops[-1] - time) > _HOPELESS * (time - window):
+                if window and steps % STEPS_A_LOOK == 0 and window.look():
+                    self._keep_to(window.rows, recorder)
+                if steps % _STEPS_A_REVIEW == 0:
+                    if _STEPS_A_REVIEW * (stops[-1] - time) > _HOPELESS * (time - reviewed):
                         raise MarchFailure("its waves or its sources are so fast that the steps get nowhere", time)
-                    window = time
+                    reviewed = time
         imbalances = {
             row: imbalance(self.grid, first[row], arrays.read(f"total {row}"), self._outflow(row))
             for row, law in enumerate(self.scheme.form.laws)

@@ -4,7 +4,10 @@ The waves are the eigenvalues of the quasilinear form at the state on the side (
 Hyperbolic Problems, Cambridge, 2002, section 3.11). A condition on a wave that leaves has no effect, which is noted.
 """
 
+from collections.abc import Mapping
+
 import numpy as np
+from sympy import Expr
 
 from pdsl.compiler.conservation.cells import CellGrid
 from pdsl.compiler.conservation.ends import BoxSide
@@ -15,10 +18,11 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import symbol
 from pdsl.numerics.loops import Indices, LoopArrays
+from pdsl.numerics.point_sets import kronecker_points
 
 _CLEARLY = 0.02  # of the fastest speed: a slower wave may enter only by the grid's error
 _UNATTAINED = 0.05  # of a variable's range, by which the cell beside a side must differ from what is given there
-_MOST_CELLS = 256  # at which the speeds inside the domain are sampled
+_MOST_PLACES = 48  # of the cells, and of the nodes of each side, at which the speeds are found
 _THIN = 1e-6  # of the largest density: the speeds of so little mean nothing
 
 
@@ -31,13 +35,19 @@ class InflowMonitor:
         self.statement = scheme.form.tabulator.statement
         self.grid = grid
         self.arrays = arrays
-        cells = np.flatnonzero(grid.volumes)
-        self._cells = cells[:: len(cells) // _MOST_CELLS + 1]
-        self._points = {symbol(name): grid.flat(values) for name, values in grid.points().items()}
+        # The places that are looked at: some cells, and for each side some of its nodes and the cells beside them.
+        places = [_some(np.flatnonzero(grid.volumes))]
+        self._sides: dict[BoxSide, tuple[slice, slice]] = {}
+        for side in (side for side in scheme.sides if not self._is_centre(side)):
+            nodes = _some(grid.layer(side.axis, min(-side.side, 0)))
+            start = sum(map(len, places))
+            self._sides[side] = slice(start, start + len(nodes)), slice(start + len(nodes), start + 2 * len(nodes))
+            places += [nodes, nodes - side.side * grid.strides[side.axis]]
+        self._places = np.concatenate(places)
+        self._points = {symbol(name): grid.flat(values)[self._places] for name, values in grid.points().items()}
         self._lacking: dict[BoxSide, list[tuple[float, int, int]]] = {}
         self._unattained: dict[BoxSide, list[float]] = {}
         self._complex: list[float] = []
-        self._sides = [side for side in scheme.sides if not self._is_centre(side)]
         self._may_be_complex = any(len(family.rows) > 2 for own in self.system.families for family in own)
 
     def _is_centre(self, side: BoxSide) -> bool:
@@ -47,40 +57,39 @@ class InflowMonitor:
 
     def check(self, time: float) -> None:
         """Notes each side through which more waves enter than it has conditions, or fewer than those would need."""
-        states = np.array([self.arrays.read(f"primitive {row}") for row in self.system.rows])
-        inner = {axis: self._speeds(axis, states, self._cells, time) for axis in range(len(self.grid.counts))}
-        if self._may_be_complex and any(
-            np.abs(own.imag).max() > _CLEARLY * np.abs(own).max() for own in inner.values()
-        ):
+        arrays = self.arrays
+        places = arrays.moved(self._places)
+        states = np.array([arrays.on_host(arrays[f"primitive {row}"][places]) for row in self.system.rows])
+        known = self._points | {symbol(TIME): np.array(time)}
+        speeds = [self._speeds(axis, states, known) for axis in range(len(self.grid.counts))]
+        if any(np.abs(own.imag).max() > _CLEARLY * np.abs(own).max() for own in speeds if self._may_be_complex):
             self._complex.append(time)
-        for side in self._sides:
-            nodes = self.grid.layer(side.axis, min(-side.side, 0))
-            inward = -side.side * self._speeds(side.axis, states, nodes, time).real
-            clear = _CLEARLY * max(np.abs(inward).max(), np.abs(inner[side.axis]).max())
-            known = {name: values[nodes] for name, values in self._points.items()} | {symbol(TIME): np.array(time)}
-            holding = evaluated(self.statement, [case.holds for case in side.cases], known)
-            given = sum(holds * len(case.conditions) for holds, case in zip(holding, side.cases))
-            needed = (inward > clear).sum(axis=1)
+        ranges = np.ptp(states, axis=1, keepdims=True)
+        for side, (nodes, beside) in self._sides.items():
+            outward = side.side * speeds[side.axis].real
+            clear = _CLEARLY * np.abs(outward).max()
+            given = np.full(len(self._places), len(side.cases[0].conditions))[nodes]
+            if len(side.cases) > 1:
+                holding = evaluated(self.statement, [case.holds for case in side.cases], known)
+                given = np.dot([len(case.conditions) for case in side.cases], holding)[nodes]
+            needed = (outward[nodes] < -clear).sum(axis=1)
             if (needed > given).any():
                 worst = np.argmax(needed - given)
-                self._lacking.setdefault(side, []).append((time, int(needed[worst]), int(given[worst])))  # type: ignore[index]
-            beside = nodes - side.side * self.grid.strides[side.axis]
-            leaving = (side.side * self._speeds(side.axis, states, beside, time).real > clear).sum(axis=1)
-            ranges = np.ptp(states[:, np.concatenate([self._cells, nodes])], axis=1, keepdims=True)
+                self._lacking.setdefault(side, []).append((time, int(needed[worst]), int(given[worst])))
+            leaving = (outward[beside] > clear).sum(axis=1)
             differs = (np.abs(states[:, nodes] - states[:, beside]) > _UNATTAINED * ranges).any(axis=0)
             if (differs & (given + leaving > len(states))).any():
                 self._unattained.setdefault(side, []).append(time)
 
-    def _speeds(self, axis: int, states: Floats, places: Indices, time: float) -> np.ndarray:
+    def _speeds(self, axis: int, states: Floats, known: Mapping[Expr, Floats]) -> np.ndarray:
         """The speeds of the waves along an axis, as (places, waves). They are zero where it is dry."""
         system = self.system
-        known = {name: values[places] for name, values in self._points.items()} | {symbol(TIME): np.array(time)}
-        known |= dict(zip(system.primitives, states[:, places]))
-        entries = evaluated(self.statement, [entry for row in system.matrices[axis] for entry in row], known)
-        matrices = np.nan_to_num(np.stack(entries, axis=-1), posinf=0.0, neginf=0.0)
+        entries = [entry for row in system.matrices[axis] for entry in row]
+        found = evaluated(self.statement, entries, {**known, **dict(zip(system.primitives, states))})
+        matrices = np.nan_to_num(np.stack(found, axis=-1), posinf=0.0, neginf=0.0)
         if system.density is not None:
-            matrices[states[system.density, places] <= _THIN * states[system.density, self._cells].max()] = 0.0
-        return matrices if len(states) == 1 else np.linalg.eigvals(matrices.reshape(len(places), len(states), -1))
+            matrices[states[system.density] <= _THIN * states[system.density].max()] = 0.0
+        return matrices if len(states) == 1 else np.linalg.eigvals(matrices.reshape(-1, len(states), len(states)))
 
     def objection(self) -> ProblemError | None:
         """The error for a side that lacks a condition, or for waves without real speeds, at more than one look."""
@@ -110,3 +119,10 @@ class InflowMonitor:
             for side, times in self._unattained.items()
             if len(times) > 1
         )
+
+
+def _some(places: Indices) -> Indices:
+    """The places, or a spread of them if they are many."""
+    if len(places) <= _MOST_PLACES:
+        return places
+    return places[(kronecker_points(_MOST_PLACES, 1)[:, 0] * len(places)).astype(int)]

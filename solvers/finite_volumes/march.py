@@ -108,6 +108,7 @@ class Recorder:
         self.times: list[float] = []
         self._names = [(f"field {index}", f"last {index}") for index in range(len(form.fields))]
         self._loops = [arrays.runner(f"record {index}", range(grid.size)) for index in range(len(form.fields))]
+        self._places = range(grid.size)
         self._kept: list[list[tuple[Indices, Floats]]] = [[] for _ in form.fields]
         self._room = settings.memory_gb * 1e9 / _BYTES_A_VALUE
         self._frames = list(frame_times(form.statement) - _SAME_TIME * form.statement.length(TIME))
@@ -116,12 +117,22 @@ class Recorder:
         for index, name in enumerate(form.fields):
             arrays.set(f"allowance {index}", settings.allowances[name])
 
+    def follow(self, places: range) -> None:
+        """Looks only at these places from now on. The others must not change meanwhile."""
+        for index in range(len(self._names)):
+            for name in (f"shallowest {index}", f"steepest {index}"):  # so that a place's first change is kept
+                self.arrays[name][: self._places.start] = 0.0
+                self.arrays[name][self._places.stop :] = 0.0
+        self._places = places
+        self._loops = [self.arrays.runner(f"record {index}", places) for index in range(len(self._names))]
+
     def add(self, time: float) -> None:
         """Takes note of the fields at a time. Raises MemoryError if the record outgrows its limit."""
         arrays = self.arrays
         if self.times:
             arrays.set("time before", self.times[-1])
-            arrays.set("keep all", self._keeps_all)
+            arrays.set("frame", self._keeps_all)
+            arrays.set("started", len(self.times) > 1)
         arrays.set("time", time)
         for (name, last), loop, kept in zip(self._names, self._loops, self._kept):
             values = arrays[name]
@@ -129,7 +140,7 @@ class Recorder:
                 values[ghosts] = 0.5 * (values[first] + values[second])
             if self.times:
                 loop()
-                places = arrays.nonzero("keep")
+                places = arrays.nonzero("keep", self._places)
                 kept.append((arrays.on_host(places), arrays.on_host(arrays[last][places])))
                 self._room -= len(places)
             arrays.swap(name, last)

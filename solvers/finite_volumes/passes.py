@@ -39,7 +39,9 @@ _RATIOS = {1: (2.0, 4.0), 2: (1.6, 3.0), 3: (1.5, 2.0)}  # from one pass to the 
 _SAFETY = 1.25  # Roache's factor for an order that is observed
 _ORDERS = (0.25, 1.0)  # the least and the most that are believed
 _AIM = 0.85  # of tol, for the pass that should be the last
-_RECORDED = 0.04  # of tol: how far the record of an explicit pass may be from its values
+# Of tol: how far the record of an explicit pass may be from its values, along one axis and along more. There a curved
+# shock leaves ripples, which a closer record would spend most of the time and the memory on.
+_RECORDED = (0.04, 0.2)
 _NOISE = 1e-9  # changes below it are rounding, and show no order
 _PILOTS = 2  # of an implicit scheme, each on a grid that the last has graded
 _EVEN_SHARE = 0.25  # of the cells of a graded axis, which are spread evenly
@@ -147,7 +149,7 @@ class VolumePasses:
     @property
     def margin(self) -> float:
         """The relative error that the record adds. An implicit pass keeps all, so that its fluxes can be read."""
-        return 0.0 if self.form.has_diffusion else _RECORDED * self.task.tol
+        return 0.0 if self.form.has_diffusion else _RECORDED[len(self.counts) > 1] * self.task.tol
 
     def pilot(self) -> None:
         """Grades the grids of an implicit scheme toward where its solution varies."""

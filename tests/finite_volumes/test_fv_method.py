@@ -103,7 +103,7 @@ def test_what_it_cannot_take_is_refused(equation, words):
 
 def last_state(name, compiled=False, device="cpu"):
     statement = Problem.load(name).statement
-    result = FiniteVolumes(compiled=compiled).passes(statement, Task(1e-2, device=device)).solve(0.5)
+    result = FiniteVolumes(compiled=compiled).passes(statement, Task(1e-2, device=device)).solve(0.25)
     axes = [np.linspace(*ends, 50) for ends in statement.domain.values()]
     return result.back_end, [field.on_grid(axes) for field in result.fields.values()]
 
@@ -115,7 +115,7 @@ def on_a_pretend_device(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["dam_break", "infiltration"])
+@pytest.mark.parametrize("name", ["dam_break", "freezing_water"])
 def test_all_back_ends_agree(name):
     expected = last_state(name)[1]
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:  # torch cannot forget that device

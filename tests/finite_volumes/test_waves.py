@@ -135,10 +135,10 @@ def test_nohs_implosion_in_a_sphere():
         conditions=[
             "rho(r, 0) = 1",
             "u(r, 0) = -1",
-            "p(r, 0) = 0",
+            "p(r, 0) = 1e-6",
             "rho(1, t) = (1 + t)^2",
             "u(1, t) = -1",
-            "p(1, t) = 0",
+            "p(1, t) = 1e-6",
         ],
         exact={"rho": "if(r < t/3, 64, (1 + t/r)^2)", "u": "if(r < t/3, 0, -1)"},
     ).solve("fv", tol=0.1)

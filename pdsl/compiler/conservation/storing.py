@@ -23,10 +23,17 @@ def _recording(index: int) -> Loop:
     anchor, anchored, shallowest, steepest = map(load, names)
     value, last = load(f"field {index}"), load(f"last {index}")
     rise, run = value - anchor, time - anchored
-    fits = (rise >= shallowest * run) & (rise <= steepest * run) & (scalar("keep all") < 0.5)
+    fits = (rise >= shallowest * run) & (rise <= steepest * run)
+    # At a frame every value is kept exactly. One that has not changed needs only a closed fan for that.
+    is_frame = scalar("frame") > 0.5
+    fits = (
+        where(is_frame, where(abs(rise) + abs(last - anchor) > 0.0, 0.0, scalar("started")), where(fits, 1.0, 0.0))
+        > 0.5
+    )
     anchor = where(fits, anchor, last)
     anchored = where(fits, anchored, before)
     inverse = 1.0 / (time - anchored)
+    allowance = where(fits & is_frame, 0.0, allowance)  # type: ignore[assignment]
     lower, upper = ((value - anchor + sign * allowance) * inverse for sign in (-1.0, 1.0))
     fan = where(fits, maximum(shallowest, lower), lower), where(fits, minimum(steepest, upper), upper)
     return Loop(dict(zip(names, (anchor, anchored, *fan))) | {"keep": where(fits, 0.0, 1.0)})
