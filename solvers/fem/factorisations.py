@@ -107,7 +107,9 @@ class BlockMatrix:
         singular.
         """
         self._reserve(unknowns, is_symmetric)
-        if is_symmetric and unknowns.sum() > _LARGE:
+        # A step in a plane spends most on its solves, and the multifrontal factors take all its columns at once.
+        is_plane_march = self.level.plan.march and self.space.mesh.dimension < 3
+        if is_symmetric and unknowns.sum() > _LARGE and not is_plane_march:
             solve = self._by_ngsolve(unknowns, "sparsecholesky")
         else:
             tree = self._tree(unknowns)

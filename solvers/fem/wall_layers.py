@@ -74,9 +74,10 @@ def _forced_walls(system: "Galerkin", point: Point) -> tuple[str, ...]:
     """The pieces through which the conditions drive a flux that is strong, and that the state does not yet carry.
 
     The residual at a vertex is then mostly that flux. Over the diagonal of the Jacobian, it is about the change that
-    the flux will make across one cell. A wave carries such a change away, and leaves no layer.
+    the flux will make across one cell. A wave carries such a change away, and leaves no layer. In a plane a
+    higher degree meets such a layer more cheaply.
     """
-    if not system.plan.march or system.plan.march.depth > 1:
+    if not system.plan.march or system.plan.march.depth > 1 or system.mesh.dimension < 3:
         return ()
     fluxes = np.abs(system.assembler.surface_residual(point))
     if not fluxes.any():
