@@ -96,7 +96,7 @@ class AdaptiveCollocation:
         self.random = random
         self.survey = _SURVEY * min(3, len(statement.domain)) ** 2
         self.peaks = SamplingBoxes.none(statement)  # where the residual was last seen to be large
-        self.active: int | None = None  # the weights that need points, if not all of a model's do
+        self.active: int | None = None  # the weights to draw points for, if not those that a model has
         self._corners = corners
         self._in_trial = in_trial
         self._searches = searches

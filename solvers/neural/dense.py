@@ -80,8 +80,8 @@ class DenseFit(WindowFit):
 
     @property
     def work(self) -> float:
-        """As the cube of the weights that need points, for each step."""
-        return float(_STEPS_IN_A_ROUND * len(self._rounds) * (self._points.active or 0) ** 3)
+        """As the cube of the smaller side of the Jacobian, for each step."""
+        return float(_STEPS_IN_A_ROUND * sum(min(count, self._points.active or 0) ** 3 for count, _ in self._rounds))
 
     def fit(
         self, model: Model, target: float, budget: UnitBudget, keep: Callable[[Model], None] | None = None
@@ -166,7 +166,7 @@ class DenseFit(WindowFit):
         if self._models.options.states_points:
             batch = stated_points(self._models.options, points, len(model.weights))
         else:
-            batch = thinned(batch, shares, int(self._density * points.active) + _SPARE_ROWS, points.random)
+            batch = thinned(batch, shares, points.active + _SPARE_ROWS, points.random)
         objective = Objective(model, batch)
         weights = model.weights
         for _ in range(_STEPS_IN_A_ROUND):
@@ -178,10 +178,11 @@ class DenseFit(WindowFit):
         return Round(model.with_weights(weights), residual)
 
     def _active(self, model: Model, rank: float) -> int:
-        """How many of the model's weights need points, where it now uses as many as that `rank`."""
+        """How many rows a round needs, where the model now uses as many weights as that `rank`."""
         dimensions = len(self._points.statement.domain)
         networks = sum(term.factor is None for _, term in model.terms)
-        return int(min(len(model.weights), max(_LEAST_ACTIVE * dimensions**2 * networks, _RANK_GROWTH * rank)))
+        weights = min(len(model.weights), max(_LEAST_ACTIVE * dimensions**2 * networks, _RANK_GROWTH * rank))
+        return int(self._density * weights)
 
     def _focused(self, model: Model, batch: CollocationBatch, redraws: int) -> tuple[CollocationBatch, Importance]:
         """A batch and the importance of its rows, which later draws follow.

@@ -207,7 +207,7 @@ class _FixedRows:
                 else sample.values
                 for sample, number in samples
             )
-            values, fresh = part.evaluated(lambda *_, read=read: next(read), self._nodes)  # type: ignore[misc]
+            values, fresh = part.evaluated(lambda *_, read=read: next(read), self._nodes)
             residual[rows] = values * part.weights
             for sample, (_, number) in zip(fresh, samples):
                 if partials and sample.field in partials:

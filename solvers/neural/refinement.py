@@ -118,7 +118,8 @@ def refined(march: WindowMarch, formulation: Formulation, task: Task) -> Candida
             ratio = _cut_for_a_check(task.tol, residual, error, compare(), march.gain)
             gain = _CHECKING_GAIN
         else:
-            ratio, gain = _next_cut(task.tol, residual, error, *before)
+            # A dense network gains little by each step near its limit, so an aim that is too deep costs it most.
+            ratio, gain = _next_cut(task.tol, residual, error, *before, 1.0 if march.is_dense else _STEEPEST_POWER)
         target = residual * max(ratio, _DEEPEST_CUT)
         earlier = fields
         before = residual, error
@@ -174,7 +175,7 @@ def _cut_for_a_check(tol: float, residual: float, error: float, comparison: Comp
 
 
 def _next_cut(
-    tol: float, residual: float, error: float, last_residual: float, last_error: float
+    tol: float, residual: float, error: float, last_residual: float, last_error: float, steepest: float
 ) -> tuple[float, float]:
     """The share of the residual to aim for, and the gain asked even of windows that are already below that."""
     if not isfinite(error):
@@ -183,7 +184,7 @@ def _next_cut(
     if error < last_error / 2 < inf and 0 < residual < last_residual:
         # The last aim worked. An error that fell more slowly than the residual will do so again.
         power = log(last_residual / residual) / log(last_error / error)
-        return ratio ** min(_STEEPEST_POWER, max(1.0, power)), 1.0
+        return ratio ** min(steepest, max(1.0, power)), 1.0
     return ratio, min(1 / ratio, _MOST_GAIN)
 
 
