@@ -41,4 +41,4 @@ def source_sums(snapshot: MeshSnapshot, source: PointSource) -> tuple[Floats, Fl
     touches = ((lower[cells, None] - hair <= places) & (places <= upper[cells, None] + hair)).all(axis=2)
     touching = np.zeros(len(mesh))
     touching[cells] = touches @ np.abs(amounts)
-    return np.bincount(points.cells, amounts, len(mesh)), touching
+    return np.bincount(points.cells, amounts, len(mesh)).astype(float), touching

@@ -85,7 +85,7 @@ class CoarseMesh:
         if mesh.ne == len(self.cells) or not self.has_geometry or not self._is_curved:
             return
         points = mesh.ngmesh.Coordinates()
-        key = hashlib.sha256(np.ascontiguousarray(points)).digest()
+        key = hashlib.sha256(points.tobytes()).digest()
         if key not in self._untangled:
             relax(mesh)
             mesh.Curve(1)

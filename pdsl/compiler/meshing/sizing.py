@@ -60,7 +60,8 @@ def refine_small_faces(shape: Topology) -> None:
 
 def _curvatures(edge: Topology, count: int) -> tuple[Floats, Floats]:
     """So many points along an edge, and the curvature between each and the next."""
-    places = np.linspace(*edge.parameter_interval, count)
+    first, last = edge.parameter_interval
+    places = np.linspace(first, last, count)
     points = np.array([as_array(edge.Value(place)) for place in places])
     tangents = np.array([as_array(edge.Tangent(place)) for place in places])
     tangents /= np.linalg.norm(tangents, axis=1, keepdims=True)

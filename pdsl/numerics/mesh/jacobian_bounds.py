@@ -65,7 +65,7 @@ def _is_positive(values: Floats) -> Mask:
     """Which polynomials, given by their values at Chebyshev's points, are proved positive all over the cube."""
     dimension = values.ndim - 1
     degree = values.shape[1] - 1
-    has_failed = ~(values > 0).reshape(len(values), -1).all(axis=1)
+    has_failed = np.asarray(~(values > 0).reshape(len(values), -1).all(axis=1))
     owners = np.flatnonzero(~has_failed)
     parts = _along_each_axis(_to_bernstein(degree), values[owners], dimension)
     corners = (slice(None), *[slice(None, None, max(degree, 1))] * dimension)
