@@ -71,6 +71,13 @@ class Formulation:
         return Residuals(self.statement, self.scales).linear
 
     @cached_property
+    def kinked(self) -> bool:
+        """Whether a term switches with the fields without a jump, as abs(u) does."""
+        from pdsl.compiler.residuals.lowering import Residuals
+
+        return not self.linear and Residuals(self.statement, self.scales).kinked
+
+    @cached_property
     def peak_searches(self) -> list[PeakSearch]:
         """One for each relation that has a term which could peak with the solution."""
         searches = (PeakSearch(self.statement, relation) for relation in self.statement.relations)

@@ -49,6 +49,7 @@ _LEAST_CHECKING_GAIN = 4.0  # that is accepted, since residuals on fresh points 
 _CREDITED_GAIN = 8  # beyond this, the corrected fit's error is taken to fall with the root of the gain,
 _LEAST_FACTOR = 0.25  # down to this share of the correction,
 _LEAST_FACTOR_AT_ROUNDING = 0.01  # or this, if it can be corrected no further
+_KINKED_FACTOR = 2  # at a kink the linearised problem may be singular, and the error fall as a root of the residual
 _DENSE_FACTOR = 1.5  # a dense network's error over its correction, which has an error of its own
 _DENSE_WORTH_CHECKING = (1e-2, 10)  # a residual above both the first and the second times tol is not
 _MOST_CORRECTED_AXES = 3  # in more, Gaussian units cannot follow a dense network's error
@@ -194,6 +195,8 @@ def _by_correction(march: WindowMarch, earlier: Mapping[str, Field] | None) -> C
         return None
     least = _LEAST_FACTOR_AT_ROUNDING if march.residual <= NEAR_ROUNDING else _LEAST_FACTOR
     factor = max(least, min(1.0, (_CREDITED_GAIN / march.gain) ** 0.5))
+    if march.formulation.kinked:
+        factor *= _KINKED_FACTOR
     return Comparison(earlier, _UNCORRECTED, factor, march.residual)
 
 
