@@ -12,6 +12,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from math import hypot
 
 import numpy as np
 
@@ -221,15 +222,15 @@ def _spread(edges: Floats, uniform: Floats) -> tuple[Floats, Floats]:
     return np.interp(uniform, share, edges), (np.diff(edges) / np.diff(share))[cells]
 
 
-def scale_of(statement: Statement, name: str, rule: Quadrature, values: Floats) -> float:
+def scale_of(statement: Statement, name: str, rule: Quadrature, *parts: Floats) -> float:
     """What a field's error is divided by: its deviation, or its scale in the equations if that is only rounding.
 
-    `values` are the field's at the points of `rule`. A constant field takes the size of its mean, unless its scale in
-    the equations applies and is larger.
+    `parts` are the field's values at the points of `rule`: two arrays if it is complex. A constant field takes the size
+    of its mean, unless its scale in the equations applies and is larger.
     """
-    mean = rule.mean(values)
-    deviation = rule.norm(values - mean)
-    size = max(abs(mean), equation_scale(statement, name) if len(statement.fields) > 1 or not deviation else 0.0)
+    means = [rule.mean(values) for values in parts]
+    deviation = hypot(*(rule.norm(values - mean) for values, mean in zip(parts, means)))
+    size = max(hypot(*means), equation_scale(statement, name) if len(statement.fields) > 1 or not deviation else 0.0)
     return deviation if deviation > _ROUNDING * size else size
 
 
@@ -254,7 +255,10 @@ def differences(
         rule = quadrature(statement, [field, others[name]])
         ours = rule.values(field)
         theirs = rule.values(others[name])
-        scales[name] = scale_of(statement, name, rule, theirs if trust_others else ours)
+        measured = others if trust_others else fields
+        pair = statement.complex_fields.get(statement.whole_field(name), ())
+        other_part = [rule.values(measured[part]) for part in pair if part != name and part in measured]
+        scales[name] = scale_of(statement, name, rule, theirs if trust_others else ours, *other_part)
         gaps = ours - theirs
         if statement.events and TIME in field.coordinates:
             gaps = gaps * sliver_factors(field, others[name], rule.places[TIME])
@@ -266,6 +270,9 @@ def differences(
             largest = max(scales[other] for other in members)
             errors[name] *= scales[name] / largest
             scales[name] = largest
+    for pair in statement.complex_fields.values():  # the error of a complex field is that of both its parts
+        if errors.keys() >= set(pair):
+            errors |= dict.fromkeys(pair, hypot(*(errors[part] for part in pair)))
     return errors, scales
 
 

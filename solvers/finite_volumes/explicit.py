@@ -94,7 +94,7 @@ class ExplicitMarch:
         is_face = np.append(0, np.ones(len(widths) - 1)) * (widths * np.roll(widths, 1) > 0)
         arrays.write(f"fineness {axis}", fineness * grid.spread(axis, is_face, elsewhere=0.0))
         arrays.write(f"area {axis}", face_areas(grid, axis)[1])
-        sloped = grid.spread(axis, 1.0 * (np.roll(widths, -1) * np.roll(widths, 1) > 0))
+        sloped = grid.spread(axis, np.sign(np.roll(widths, -1) * np.roll(widths, 1)))
         arrays.write(f"sloped {axis}", sloped)
         return sloped
 
@@ -138,7 +138,7 @@ class ExplicitMarch:
         form = scheme.form
         for name, value in scheme.scalars.items():
             arrays.set(name, value)
-        arrays.write("inside", 1.0 * (self.grid.volumes > 0))
+        arrays.write("inside", np.sign(self.grid.volumes))
         totals = scheme.formulas.initial_means([law.density for law in form.laws], self.grid)
         for row, total in enumerate(totals):
             arrays.write(f"total {row}", total)
@@ -169,7 +169,7 @@ class ExplicitMarch:
 
         def moments(points: Points) -> list[Floats]:
             depths, heights = formulas.at_start([depth, bed], points)
-            return [depths > 0, (depths > 0) * (depths + heights), heights, heights**2]
+            return [np.sign(depths), np.sign(depths) * (depths + heights), heights, heights**2]
 
         wet, levels, heights, squares = self.grid.averages(moments)
         reach = 2 * np.sqrt(np.maximum(squares - heights**2, 0))  # about as far as the bed strays within the cell

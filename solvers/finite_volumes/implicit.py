@@ -78,7 +78,7 @@ class ImplicitMarch:
     def _fill_geometry(self) -> None:
         """Writes the arrays that describe the cells, and the faces at which a condition gives the whole flux."""
         grid, arrays, scheme = self.grid, self.arrays, self.scheme
-        arrays.write("inside", 1.0 * (grid.volumes > 0))
+        arrays.write("inside", np.sign(grid.volumes))
         for axis in scheme.axes:
             widths = grid.widths(axis)
             gaps = (widths + np.roll(widths, 1)) / 2

@@ -176,8 +176,7 @@ def _ghost_sources(grid: CellGrid) -> Sequence[tuple[Indices, Indices, Indices]]
     """
     found = []
     places = np.arange(grid.size).reshape(grid.shape)
-    is_known = np.zeros(grid.shape, bool)
-    is_known.flat[grid.volumes > 0] = True
+    is_known = (grid.volumes > 0).reshape(grid.shape)
     axes = sorted(range(len(grid.shape)), key=grid.is_periodic)
     for axis in axes:
         for end in (0, -1) if not grid.is_periodic(axis) else ():

@@ -13,6 +13,7 @@ import pdsl
 from pdsl import Problem
 from pdsl.language.build import parse_complex, parse_expression
 from pdsl.language.numeric import evaluator
+from pdsl.results.measure import differences
 
 STRING = {"domain": {"x": [0, 1]}, "fields": "u", "equations": "u'' = k^2*u", "conditions": ["u(0) = 1", "u(1) = 0"]}
 FORMULAS = {
@@ -104,3 +105,10 @@ def test_what_must_be_real_says_so(string, refusal, text, words):
 
 def test_a_missing_condition_names_the_whole_field(refusal):
     assert refusal(Problem, **STRING | {"conditions": "u(0) = 1j"}, parameters={"k": 1}).endswith("as: u(1) = 0")
+
+
+def test_tol_is_relative_to_the_whole_field():
+    solution = Problem(**STRING | {"conditions": ["u(0) = 1e-9 + 1j", "u(1) = 0"]}, parameters={"k": 1}).solve()
+    _, scales = differences(solution.statement, solution.fields, solution.fields)
+    assert scales["re(u)"] == approx(scales["im(u)"])
+    assert scales["re(u)"] == approx(np.std(np.sinh(np.linspace(0, 1, 9999)) / np.sinh(1)), rel=1e-3)

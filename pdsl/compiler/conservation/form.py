@@ -144,7 +144,7 @@ def _span(statement: Statement, name: str, lower: float, upper: float) -> float:
 def _with_tabulated_series(system: FirstOrderSystem, tabulator: Tabulator) -> FirstOrderSystem:
     """The system with a table for each unknown function of time or of a field, since loops cannot sum a series."""
     statement = tabulator.statement
-    tables = {}
+    tables: dict[Expr, Expr] = {}
     for relation in (*system.equations, *system.conditions):
         for term in relation.residual.atoms(Series) - set(tables):
             names = fields_in(term)

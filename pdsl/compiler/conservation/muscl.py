@@ -175,7 +175,7 @@ class MusclScheme:
         sites = (CellSite(axis, -1, 1), CellSite(axis, 0, -1))
         stores: dict[str, Number] = {}
         if not (system.bed and system.density is not None and self._has_bed(axis)):
-            flux = solver.flux(*states, sites)
+            flux = solver.flux(states[0], states[1], sites)
         else:
             density, row = system.density, system.momenta[axis]
             assert row is not None
@@ -187,7 +187,7 @@ class MusclScheme:
             lowered = [list(state) for state in states]
             for state, bed in zip(lowered, beds):
                 state[density] = maximum(state[density] - (maximum(*beds) - bed), 0.0)
-            flux = solver.flux(*lowered, sites)
+            flux = solver.flux(lowered[0], lowered[1], sites)
             # The step in the bed bears the pressure that the lowered depth lacks, on each side its own.
             pressure = [system.at_rest(system.fluxes[axis][row])]
             borne = [

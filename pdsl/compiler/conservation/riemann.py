@@ -91,7 +91,7 @@ class RiemannSolver:
             return FaceFlux([where(left < right, minimum(*fluxes), maximum(*fluxes))], speed)
         fluxes = between(system.fluxes[self.axis][0], ())
         densities = between(system.capacities[0] * system.contents[0], ())
-        return FaceFlux([_hll(*fluxes, *densities, -minimum(*speeds, 0.0), maximum(*speeds, 0.0))], speed)
+        return FaceFlux([_hll(fluxes, densities, -minimum(*speeds, 0.0), maximum(*speeds, 0.0))], speed)
 
     def _of_a_system(self, left: State, right: State, sites: tuple[CellSite, CellSite]) -> FaceFlux:
         system = self.system
@@ -110,7 +110,7 @@ class RiemannSolver:
             back = -minimum(*(least for least, _ in backward), 0.0)
             forth = maximum(*(most for _, most in forward), 0.0)
             fastest += [back, forth]
-            sides = [part[row] for pair in (fluxes, contents) for part in pair]
+            sides = [part[row] for part in fluxes], [part[row] for part in contents]
             is_still = system.fluxes[self.axis][row] == 0
             values.append(0.0 if is_still else _hll(*sides, back * capacities[0][row], forth * capacities[1][row]))
         if system.pressure is not None and system.has_contact(self.axis):
@@ -182,6 +182,7 @@ class RiemannSolver:
         return flux
 
 
-def _hll(left: Number, right: Number, before: Number, after: Number, back: Number, forth: Number) -> Number:
+def _hll(fluxes: Sequence[Number], contents: Sequence[Number], back: Number, forth: Number) -> Number:
     """The HLL flux from those of the two sides, their contents, and the speeds of the fastest waves either way."""
+    (left, right), (before, after) = fluxes, contents
     return left + back * (right - left - forth * (after - before)) / (back + forth + TINY)

@@ -74,7 +74,7 @@ def _extremes(system: HyperbolicSystem, function: Expr) -> tuple[float, ...] | N
             for s, (key, ends) in zip(shares, statement.domain.items())
         }
 
-        def at(values: Floats, place: dict[Expr, Floats] = place) -> Floats:  # type: ignore[assignment]
+        def at(values: Floats, place: dict[Expr, Floats] = place) -> Floats:
             return evaluated(statement, [function], {**place, system.primitives[0]: values})[0]
 
         values = at(points)
@@ -86,7 +86,7 @@ def _extremes(system: HyperbolicSystem, function: Expr) -> tuple[float, ...] | N
         for turn in np.flatnonzero(signs[:-1] != signs[1:])[: _MOST + 1]:
             ends = points[[clear[turn], clear[turn + 1] + 1]]
             for _ in range(_ZOOMS):
-                line = np.linspace(*ends, _ZOOM_POINTS)
+                line = np.linspace(ends[0], ends[1], _ZOOM_POINTS)
                 best = int(np.argmax(np.nan_to_num(signs[turn] * at(line), nan=-np.inf)))
                 ends = line[[max(best - 1, 0), min(best + 1, len(line) - 1)]]
             if all(abs(line[best] - other) > close for other in found):

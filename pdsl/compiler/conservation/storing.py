@@ -30,10 +30,9 @@ def _recording(index: int) -> Loop:
         where(is_frame, where(abs(rise) + abs(last - anchor) > 0.0, 0.0, scalar("started")), where(fits, 1.0, 0.0))
         > 0.5
     )
-    anchor = where(fits, anchor, last)
-    anchored = where(fits, anchored, before)
-    inverse = 1.0 / (time - anchored)
-    allowance = where(fits & is_frame, 0.0, allowance)  # type: ignore[assignment]
-    lower, upper = ((value - anchor + sign * allowance) * inverse for sign in (-1.0, 1.0))
+    start, started = where(fits, anchor, last), where(fits, anchored, before)
+    inverse = 1.0 / (time - started)
+    reach = where(fits & is_frame, 0.0, allowance)
+    lower, upper = ((value - start + sign * reach) * inverse for sign in (-1.0, 1.0))
     fan = where(fits, maximum(shallowest, lower), lower), where(fits, minimum(steepest, upper), upper)
-    return Loop(dict(zip(names, (anchor, anchored, *fan))) | {"keep": where(fits, 0.0, 1.0)})
+    return Loop(dict(zip(names, (start, started, *fan))) | {"keep": where(fits, 0.0, 1.0)})
