@@ -22,12 +22,15 @@ def commands(page):
 
 
 @pytest.fixture
-def beside_the_readmes_file(tmp_path, monkeypatch):
+def beside_the_manuals_files(tmp_path, monkeypatch):
+    """Writes each equation file of the manual whose first line is a comment with its name."""
     monkeypatch.chdir(tmp_path)
-    Path("slab.yaml").write_text(blocks("README.md", "yaml")[0])
+    for source in (source for page in PAGES for source in blocks(page, "yaml")):
+        if named := re.match(r"# (\w+\.yaml)\n", source):
+            Path(named[1]).write_text(source, encoding="utf-8")
 
 
-@pytest.mark.usefixtures("beside_the_readmes_file")
+@pytest.mark.usefixtures("beside_the_manuals_files")
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")])
 @pytest.mark.slow
 def test_the_examples_run_and_their_solution_is_checked(page):
@@ -41,7 +44,7 @@ def test_the_examples_run_and_their_solution_is_checked(page):
     assert "solution" not in names or names["solution"].checked
 
 
-@pytest.mark.usefixtures("beside_the_readmes_file")
+@pytest.mark.usefixtures("beside_the_manuals_files")
 @pytest.mark.parametrize("page", [page for page in PAGES if commands(page)])
 def test_the_commands_succeed(page):
     for command in commands(page):
