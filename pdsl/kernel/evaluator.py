@@ -132,7 +132,8 @@ class Kernel:
     @cached_property
     def _on_intervals(self) -> Compiled:
         """The function over intervals, compiled from forms of the expressions that intervals bound more tightly."""
-        expressions = tuple(for_intervals(self._statement, part, self._inputs) for part in self._expressions)
+        terms = frozenset(item for item in self._inputs if not item.is_Symbol)
+        expressions = tuple(for_intervals(self._statement, part, terms) for part in self._expressions)
         code, _ = _compile(expressions, self._inputs)
         library = _interval_functions(self._tables)
         library["indicator"] = partial(indicator_on_intervals, self._statement.mesh)

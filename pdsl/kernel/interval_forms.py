@@ -8,7 +8,6 @@ max. A `Series` is the cosine series of an unknown function. `inputs` are the sy
 caller supplies.
 """
 
-from collections.abc import Sequence
 from functools import lru_cache
 
 import sympy
@@ -26,9 +25,8 @@ Power = sympy.Function("Power")
 """A whole power that is not to be computed as a product."""
 
 
-def for_intervals(statement: Statement, expression: Expr, inputs: Sequence[Expr]) -> Expr:
-    """The same expression, with abs, min, max and powers as single operations. Terms among `inputs` are kept."""
-    terms = frozenset(item for item in inputs if not item.is_Symbol)
+def for_intervals(statement: Statement, expression: Expr, terms: frozenset[Expr]) -> Expr:
+    """The same expression, with abs, min, max and powers as single operations. The `terms` are inputs, and are kept."""
     if expression.has(Series) and not expression.atoms(Series) <= terms:
         expression = written_out(statement, expression)
     return _rewritten(expression, terms)
