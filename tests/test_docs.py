@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 from pdsl.cli.app import main
+from tutorials import gallery
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -58,3 +59,7 @@ def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`.*?`", "", PAGES[page].read_text(encoding="utf-8"), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)[^)]*\)", prose)
     assert [target for target in targets if not (PAGES[page].parent / target).exists()] == []
+
+
+def test_the_gallery_shows_every_shipped_file_as_it_is():
+    assert PAGES["gallery.md"].read_text(encoding="utf-8") == gallery.page()
