@@ -140,6 +140,8 @@ class ExplicitMarch:
             arrays.set(name, value)
         arrays.write("inside", np.sign(self.grid.volumes))
         totals = scheme.formulas.initial_means([law.density for law in form.laws], self.grid)
+        for names in form.broken:
+            self._spread_jumps(totals, *map(form.unknowns.index, names))
         for row, total in enumerate(totals):
             arrays.write(f"total {row}", total)
         if system.density is not None:
@@ -159,6 +161,14 @@ class ExplicitMarch:
             self._set_range(np.array(form.tabulator.ranges[form.unknowns[0]]))
             self._widen_range()
         return totals
+
+    def _spread_jumps(self, totals: list[Floats], height: int, slope: int) -> None:
+        """Gives a wave's slope the impulses of its jumps, by taking both from its heights on the faces of the cells."""
+        widths = self.grid.widths(0)
+        means = totals[height]
+        faces = means[:-1] + np.diff(means) * widths[:-1] / (widths[:-1] + widths[1:])
+        totals[height] = np.pad((faces[1:] + faces[:-1]) / 2, 1, "edge")
+        totals[slope] = np.pad(np.diff(faces) / widths[1:-1], 1, "edge")
 
     def _level_shores(self, depths: Floats) -> None:
         """Sets the bed of each partly dry cell so that its mean depth reaches the level of its wet part."""

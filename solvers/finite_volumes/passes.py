@@ -38,6 +38,7 @@ _MOST_ASPECT = 4.0  # by which an axis gets more cells than that, or fewer, for 
 _RATIOS = {1: (2.0, 4.0), 2: (1.6, 3.0), 3: (1.5, 2.0)}  # from one pass to the next: the least and the most
 _SAFETY = 1.25  # Roache's factor for an order that is observed
 _ORDERS = (0.25, 1.0)  # the least and the most that are believed
+_ORDER_AT_A_CONTACT = 0.8  # the most for linear waves, whose jumps spread over ever more cells
 _AIM = 0.85  # of tol, for the pass that should be the last
 # Of tol: how far the record of an explicit pass may be from its values, along one axis and along more. There a curved
 # shock leaves ripples, which a closer record would spend most of the time and the memory on.
@@ -237,7 +238,10 @@ class VolumePasses:
         if earlier is None or len(self.changes) < 2:
             return None
         before, last = self.changes[-2:]
-        orders = {name: observed_order(self.refinements[-3:], (before[name], last[name])) for name in last}
+        most = (
+            _ORDER_AT_A_CONTACT if isinstance(self.scheme, MusclScheme) and self.scheme.system.is_linear else _ORDERS[1]
+        )
+        orders = {name: min(observed_order(self.refinements[-3:], (before[name], last[name])), most) for name in last}
         ratio = self.refinements[-1] / self.refinements[-2]
         # Two passes may agree by chance, so a change is never believed to have fallen faster than at second order.
         expected = {name: before[name] / max(ratio, self.refinements[-2] / self.refinements[-3]) ** 2 for name in last}

@@ -220,3 +220,13 @@ def test_a_condition_at_an_outflow_is_noted():
         tol=5e-2
     )
     assert "waves leave through x = 1" in solution.report.notes[0]
+
+
+@pytest.mark.slow
+def test_a_square_pulse_on_a_string_splits_in_two():
+    pulse = "if(abs({}) < 0.21, 1, 0)".format
+    conditions = [f"u(x, 0) = {pulse('x')}", "u_t(x, 0) = 0", "u = 0 on boundary"]
+    exact = {"u": f"({pulse('x - t')} + {pulse('x + t')})/2"}
+    solution = problem("u_tt = u_xx", conditions, t=0.7, exact=exact).solve(tol=2e-2)
+    assert_right(solution)
+    assert solution["u"](x=0.21, t=0.7) == approx(0, abs=1e-3)

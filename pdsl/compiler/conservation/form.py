@@ -96,6 +96,7 @@ class ConservationForm:
     boundary: tuple[Restated, ...]
     tabulator: Tabulator
     readings: tuple[str, ...]
+    broken: tuple[tuple[str, str], ...]  # each wave that starts with a jump, and the unknown that is its slope
 
     @cached_property
     def unknowns(self) -> tuple[str, ...]:
@@ -118,12 +119,16 @@ def conservation_form(statement: Statement) -> ConservationForm:
     system = _with_tabulated_series(system, tabulator)
     reader = _LawReader(tabulator, system)
     laws = _with_own_unknowns([reader.law(equation) for equation in system.equations], system, initial, tabulator)
+    if system.broken and any(flux != 0 for law in laws for flux in law.diffusive):
+        raise Unsupported("a wave may start with a jump only where there is no diffusion")
     boundary = tuple(
         replace(condition, residual=with_slopes_of_data(statement, condition.residual))
         for condition in system.conditions
         if TIME not in condition.relation.fixed
     )
-    return ConservationForm(statement, laws, system.fields, initial, boundary, tabulator, tuple(reader.readings))
+    return ConservationForm(
+        statement, laws, system.fields, initial, boundary, tabulator, tuple(reader.readings), system.broken
+    )
 
 
 def remarks_on_fronts(statement: Statement) -> tuple[str, ...]:

@@ -34,7 +34,8 @@ class FirstOrderSystem:
     """`fields` gives each field of the statement in the `unknowns`.
 
     `integrated` has each boundary condition that has been replaced by its derivative in time, and so must also hold at
-    the start.
+    the start. `broken` pairs each wave that starts with a jump with its slope, which has an impulse there that the
+    conditions do not show.
     """
 
     unknowns: tuple[str, ...]
@@ -42,6 +43,7 @@ class FirstOrderSystem:
     equations: tuple[Restated, ...]
     conditions: tuple[Restated, ...]
     integrated: tuple[Restated, ...] = ()
+    broken: tuple[tuple[str, str], ...] = ()
 
     def mapped(self, replacements: Mapping[Expr, Expr]) -> "FirstOrderSystem":
         """The system with these subexpressions replaced everywhere."""
@@ -125,6 +127,7 @@ def _with_rate_and_slopes(statement: Statement, system: FirstOrderSystem, name: 
     for axis in statement.space:
         equations.append(Restated(Diff(value_of(added[axis]), time) - Diff(rate, symbol(axis)), source))
     conditions = []
+    broken = dict(system.broken)
     integrated = list(system.integrated)
     for condition in system.conditions:
         relation = condition.relation
@@ -133,9 +136,14 @@ def _with_rate_and_slopes(statement: Statement, system: FirstOrderSystem, name: 
             continue
         value = solved_for(condition.residual, field)
         along = statement.space if TIME in relation.fixed else (TIME,)
-        if value is None or jumps_along(statement, value, along) or jumps_along(statement, relation.where, along):
+        jumps = value is None or any(jumps_along(statement, part, along) for part in (value, relation.where))
+        if value is not None and jumps and TIME in relation.fixed and len(along) == 1:
+            broken[name] = added[along[0]]
+        elif value is None or jumps:
             raise Unsupported(f"{relation.origin.cite()} must give {name} a value without jumps, since it is a wave")
         conditions += [Restated(value_of(added[own]) - partial(value, symbol(own)), relation) for own in along]
         (conditions if TIME in relation.fixed else integrated).append(condition)
     unknowns = (*system.unknowns, *added.values())
-    return FirstOrderSystem(unknowns, system.fields, (*system.equations, *equations), (*conditions,), (*integrated,))
+    return FirstOrderSystem(
+        unknowns, system.fields, (*system.equations, *equations), (*conditions,), (*integrated,), (*broken.items(),)
+    )
