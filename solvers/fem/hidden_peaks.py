@@ -194,7 +194,7 @@ class HiddenPeaks:
                 gaps = check.hidden(values, {2 + axis: _LINE for axis in range(lattices.dimension)})
                 cells[lattices.cells[gaps.any(axis=0).reshape(len(is_watched), -1).any(axis=1) & is_watched]] = True
             if stages and not (cells.any() or is_in_the_step):
-                is_in_the_step = check.hidden(values, {0: np.array(stages)})[:, is_watched].any()
+                is_in_the_step = bool(check.hidden(values, {0: np.array(stages)})[:, is_watched].any())
         for height in self._space.form.fronts:
             cells |= self._crosses_too_quickly(height, point)
         if cells.any():

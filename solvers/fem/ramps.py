@@ -66,7 +66,7 @@ def with_ramps(form: WeakForm, target: float, fields: Mapping[str, Field] | None
         level = node.args[0]
         if not (isinstance(node, If) and (level in relays or level in fronts) and is_jump(plan.statement, node)):
             return node.func(*parts)
-        height = relays.get(level, fronts.get(level))
+        height = relays[level] if level in relays else fronts[level]
         share = height if level in relays else height**2 * (3 - 2 * height)
         return If(height - 1, parts[1], If(height, parts[2] + share * (parts[1] - parts[2]), parts[2]))
 

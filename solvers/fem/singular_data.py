@@ -32,7 +32,7 @@ def has_ungraded_branch_points(mesh: RefinedMesh) -> bool:
                 if name not in statement.space or upper - lower > _SAME_PLACE * statement.length(name):
                     return True
                 zeros[name].append(lower)
-            places = [relation.fixed | dict(zip(zeros, point)) for point in product(*zeros.values())]
+            places = [{**relation.fixed, **dict(zip(zeros, point))} for point in product(*zeros.values())]
             if zeros and not all(_is_graded(mesh, place) for place in places):
                 return True
     return False

@@ -26,9 +26,9 @@ _CHANCE = 3  # times the variance of a mean: a pattern with less power is taken 
 _LEAST_SPREAD = 1e-9  # for an output that is the same in all runs
 
 
-def nearest_inside(is_inside: NDArray[np.bool_]) -> tuple[NDArray[np.intp], ...]:
-    """For each point of a grid, the indices of the nearest that lies in the domain."""
-    return tuple(distance_transform_edt(~is_inside, return_distances=False, return_indices=True))
+def nearest_inside(is_inside: NDArray[np.bool_]) -> Any:
+    """An index into (..., *grid, channels) that takes for each point the nearest that lies in the domain."""
+    return (..., *distance_transform_edt(~is_inside, return_distances=False, return_indices=True), slice(None))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,12 +68,12 @@ class Design:
         return ~np.isin(np.arange(math.prod(places)), self.outside).reshape(places)
 
     @cached_property
-    def _nearest_inside(self) -> tuple[NDArray[np.intp], ...]:
+    def _nearest_inside(self) -> Any:
         return nearest_inside(self.is_inside)
 
     def extended(self, frames: Floats) -> Floats:
         """Frames as (..., *places, channels), in which the nearest values in the domain stand for those outside it."""
-        return frames[..., *self._nearest_inside, :] if self.outside else frames
+        return frames[self._nearest_inside] if self.outside else frames
 
     @property
     def maps(self) -> list[str]:

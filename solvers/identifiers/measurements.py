@@ -109,7 +109,7 @@ def _resampled(design: Design, values: Floats, axes: Sequence[Floats]) -> Floats
     if design.outside:
         is_outside = ~domain_of(design.statement).contains(open_mesh(dict(zip(grid, axes))))
         is_outside |= np.isnan(values).reshape(-1, *values.shape[-1 - len(axes) :]).all((0, -1))
-        values = values[..., *nearest_inside(~is_outside), :]
+        values = values[nearest_inside(~is_outside)]
     for axis, (own, given) in enumerate(zip(grid.values(), axes), values.ndim - 1 - len(axes)):
         weights = make_interp_spline(given, np.eye(len(given)), min(_SPLINE_DEGREE, len(given) - 1))(own)
         values = along(weights, values, axis)
@@ -157,13 +157,13 @@ def _from_dataset(design: Design, dataset: Any) -> Measurements:
     if missing := [str(axis) for axis in axes if axis not in arrays[0].dims]:
         raise ProblemError(f"in the data, {layout.fields[0]} has no dimension {missing[0]}.")
     if not layout.sensors and (named := [name for name in layout.grid if name in dataset.variables]):
-        arrays = [array.sortby(named) for array in arrays]
+        arrays = tuple(array.sortby(named) for array in arrays)
     values = np.stack([np.asarray(array.transpose(..., *axes), float) for array in arrays], -1)
     if layout.sensors:
         _check_sensors(layout, dataset)
     else:
         given = [
-            np.asarray(arrays[0][name], float) if name in named else np.linspace(*own[[0, -1]], dataset.sizes[name])
+            np.asarray(arrays[0][name], float) if name in named else np.linspace(own[0], own[-1], dataset.sizes[name])
             for name, own in layout.grid.items()
         ]
         values = _resampled(design, values, given)

@@ -117,7 +117,8 @@ class CondensedSteps:
             return np.asarray(inverses @ right)
         count, _, columns = right.shape
 
-        def shifted(modes: Any, _transposed: bool = False) -> Any:
+        def shifted(modes: Any, /, transposed: bool = False) -> Any:
+            """The product with the inverses, which are already transposed if that is asked for."""
             return (inverses @ modes.reshape(len(modes), count, -1, columns)).reshape(modes.shape)
 
         by_stage = right.reshape(count, self._method.stages, -1).swapaxes(0, 1)

@@ -16,7 +16,7 @@ from pdsl.compiler.point import Point
 from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
 from pdsl.numerics.characteristic_exponents import exponents_in_a_step
-from pdsl.solvers.discretisation.interface import Discretisation
+from pdsl.solvers.discretisation.interface import Discretisation, Flags
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.transient.clock import with_stops
@@ -112,7 +112,7 @@ class LongRecord:
         rings = exponents.imag > np.maximum(-exponents.real, _MOST_TURN)
         return not (grows | rings).any()
 
-    def _solved(self, system: Discretisation, steps: RadauSteps, state: Floats, at_a_break: Floats) -> Floats | None:
+    def _solved(self, system: Discretisation, steps: RadauSteps, state: Floats, at_a_break: Flags) -> Floats | None:
         """The steps' values, from this state. None if they have too many widths, or the data are not well behaved."""
         assert self._jacobian
         if not is_condensed(system, steps):
@@ -135,7 +135,7 @@ class LongRecord:
         return values if np.isfinite(values).all() else None
 
 
-def _too_long(system: Discretisation, steps: RadauSteps, values: Floats, breaks: Floats, allowed: Floats) -> Floats:
+def _too_long(system: Discretisation, steps: RadauSteps, values: Floats, breaks: Floats, allowed: Floats) -> Flags:
     """Flags the steps to cut. A step's error is the size of the highest terms of its polynomial, in the worst field."""
     highest = highest_terms(steps.method.nodes) @ (values - values[:, :1]) / system.spread(allowed)
     squares = np.add.reduceat(np.square(highest).sum(axis=1) * system.shares, system.starts, axis=1).max(axis=1)

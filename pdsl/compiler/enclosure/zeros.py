@@ -157,7 +157,8 @@ def value_range(
         bounds, *levels = kernel.enclose(*boxes.variables())
         values, *heights = kernel(*np.concatenate([boxes.lower, boxes.middles, boxes.upper]).T)
         for level, height in zip(levels, heights):
-            bounds = Interval(*(np.where(level.upper > 0, end, np.nan) for end in (bounds.lower, bounds.upper)))
+            lower, upper = (np.where(level.upper > 0, end, np.nan) for end in (bounds.lower, bounds.upper))
+            bounds = Interval(lower, upper)
             values = np.where(height > 0, values, np.nan)
         return bounds, values
 

@@ -55,9 +55,8 @@ class DivergenceForm:
     def mapped(self, change: Callable[[Expr], Expr]) -> "DivergenceForm":
         """The form with each of its expressions changed."""
         sheets = tuple(SurfaceSource(own.coordinate, change(own.step), change(own.factor)) for own in self.sheets)
-        return DivergenceForm(
-            tuple(map(change, self.flux)), *map(change, (self.source, self.strong, self.factor)), sheets
-        )
+        flux = tuple(map(change, self.flux))
+        return DivergenceForm(flux, change(self.source), change(self.strong), change(self.factor), sheets)
 
 
 def in_space(jet: JetVariable) -> tuple[str, ...]:
