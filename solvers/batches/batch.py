@@ -29,6 +29,7 @@ from pdsl.solvers.batches.parameters import extreme_runs, naming_the_run, rebuil
 from pdsl.solvers.batches.points import OutputPoints, RunValues
 from pdsl.solvers.batches.sharing import explained, widest
 from pdsl.solvers.batches.solver import BatchSolver
+from pdsl.solvers.methods import with_default_tol
 from pdsl.solvers.transient.breakdown import Breakdown
 
 _KINDS = frozenset({ProblemKind.EVENTS, ProblemKind.DELAY, ProblemKind.MOVING_BOUND})  # that `BatchSolver` takes
@@ -72,6 +73,7 @@ def solve_batch(
         with naming_the_run(given, run):
             extremes.append(rebuilt(statement, given, run))
     axes = _checked_points(widest(extremes), points)
+    task = with_default_tol(statement, method, task)
     with explained(task):
         varying = _with_derived(statement, given)
         solver = BatchSolver(statement, varying, method, task, executor, compiled, extremes)

@@ -87,7 +87,9 @@ def fit(
         )
     refuse_undeclared(statement.kinds, _KINDS, "a fit")
     # Equal guesses for two materials would hide the jump between them from the choice of a method.
-    run = FitRun(statement, choose(at_generic_values(statement), method), task, progress)
+    solver = choose(at_generic_values(statement), method)
+    task = task.for_method(solver, statement)
+    run = FitRun(statement, solver, task, progress)
     try:
         with np.errstate(all="ignore"):
             solution = run.until_checked()
