@@ -45,6 +45,14 @@ def test_decay_as_any_power(power):
     assert_reads(solution["u'"].read(x=0), -power)
 
 
+def test_the_integral_of_a_slow_tail_is_not_hidden_by_the_cut():
+    solution = problem("u'' + 2/(1 + x)*u' = 0", ["u(0) = 1", "u(inf) = 0"]).solve()
+    assert solution["integral(u, x, 0, inf)"].read().error == np.inf
+    for power, most in ((1.2, 1), (2, 1e-3)):
+        reading = solution[f"integral(abs(u)^{power}, x, 0, inf)"].read()
+        assert abs(reading.value - 1 / (power - 1)) <= reading.error < most
+
+
 def test_a_field_that_grows_has_a_far_field_but_no_limit(tmp_path):
     problem("u''' + u'' = 0", ["u(0) = 0", "u'(0) = 0", "u'(inf) = 1"]).solve().save(tmp_path / "u.nc")
     solution = pdsl.load(tmp_path / "u.nc")

@@ -27,6 +27,8 @@ Points = Mapping[str, Floats]
 
 SHELL = 2**-0.5  # by which the distance of the cut is multiplied, to see what changes
 SLOWEST_RATIO = 0.95  # changes that fall by less from shell to shell are taken not to fall
+_CLEAR_OF_THE_CUT = 0.125  # of its distance: at no larger a share does its condition leave a tail's ratio true
+_DOUBT = 2.0  # on the distance to a limit that is extrapolated from there
 _NOISE = 3.0  # times the solver's own error: a smaller change says nothing of a limit
 
 
@@ -118,17 +120,44 @@ def beyond_the_cut(solution: SolutionData, expression: Expr, points: Points, noi
     `noise` is the solver's own error in it.
     """
     statement = solution.statement
-    at_cut, inside, deeper = (
-        by_zones(
-            solution,
-            _brought_in(statement, iterated(statement, expression) if statement.is_box else expression, share),
-            at_the_cuts(statement, points, share),
-            lambda own, places: read_values(statement, own, solution.fields, places),
+    whole = iterated(statement, expression) if statement.is_box else expression
+
+    def read(own: Expr, places: Points) -> Floats:
+        return read_values(statement, own, solution.fields, places)
+
+    def shells(share: float) -> tuple[Floats, Floats, Floats, Floats]:
+        """The reading with the cuts at that share, its last two changes, and whether those fail to fall."""
+        outer, inside, deeper = (
+            by_zones(solution, _brought_in(statement, whole, own), at_the_cuts(statement, points, own), read)
+            for own in (share, share * SHELL, share * SHELL**2)
         )
-        for share in (1.0, SHELL, SHELL**2)
-    )
-    last, before = np.abs(at_cut - inside), np.abs(inside - deeper)
-    return np.where((last > SLOWEST_RATIO * before) & (last > _NOISE * noise), np.inf, remainder(last, before))
+        last, before = outer - inside, np.abs(inside - deeper)
+        # Most of the solver's error in an integral may lie beyond that share.
+        own_noise = np.minimum(noise, share * noise + solution.report.tol * np.abs(outer))
+        return outer, last, before, (np.abs(last) > SLOWEST_RATIO * before) & (np.abs(last) > _NOISE * own_noise)
+
+    at_cut, last, before, is_endless = shells(1.0)
+    error = np.where(is_endless, np.inf, remainder(np.abs(last), before))
+    if (share := _halfway(solution)) > _CLEAR_OF_THE_CUT:
+        return error
+    # The condition at the cut bends a slow tail down, and so hides much of its sum. Halfway there it is still true.
+    halfway, last, before, is_endless = shells(share)
+    with np.errstate(all="ignore"):
+        ratio = np.clip(np.nan_to_num(np.abs(last) / before), 0, SLOWEST_RATIO)
+    limit = halfway + last * ratio / (1 - ratio)
+    return np.where(is_endless, np.inf, np.maximum(error, _DOUBT * np.abs(limit - at_cut)))
+
+
+def _halfway(solution: SolutionData) -> float:
+    """The share of the cuts' distance that lies halfway, by logarithms, from the part where the solution varies."""
+    statement = solution.statement
+    shares = [
+        (end - start_of(statement, name)) / (cut - start_of(statement, name))
+        for name, is_cut in statement.infinite.items()
+        for end, cut, own in zip(solution.report.open_ends["measured"][name], statement.domain[name], is_cut)
+        if own
+    ]
+    return float(np.abs(shares).max() ** 0.5)
 
 
 def _brought_in(statement: Statement, expression: Expr, share: float) -> Expr:
