@@ -68,7 +68,7 @@ def test_an_identifier_is_not_trained_on_points_outside_the_domain():
     problem = pdsl.Problem(
         domain={"t": [0, "T"]}, fields="u", unknowns={"T": {"range": [1, 2]}}, equations="u' = 1", conditions="u(0) = 0"
     )
-    with pytest.raises(pdsl.ProblemError, match="some lie outside the domain"):
+    with pytest.raises(pdsl.ProblemError, match="inside the domain in every run"):
         problem.train(runs=10, window=10, steps=1)
 
 

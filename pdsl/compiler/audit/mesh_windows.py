@@ -14,15 +14,17 @@ from functools import cache
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, TIME, Statement
-from pdsl.language.symbols import If
-from pdsl.numerics.polynomials import composite_gauss
+from pdsl.language.symbols import If, jet_variables
+from pdsl.numerics.polynomials import composite_gauss, subdivided
 
 # In each interval. The residual of a step of Radau collocation is nearly a polynomial of degree 6 whose integral is
 # zero, and so many points find that.
 GAUSS_POINTS = 4
+_LEAST_INTERVALS = 64  # where a term may switch or peak with the solution: a few hundred times in all
 _AT_THE_END = 0.5  # of a window's weight goes to its last instant, since a defect that oscillates has no mean
 
 
@@ -59,6 +61,9 @@ class TimeWindow:
 def time_windows(statement: Statement, steps: Floats, count: int) -> list[TimeWindow]:
     """At most `count` windows, with about as many intervals in each. `steps` are the ends of the answer's steps."""
     edges = np.union1d(steps, feature_edges(statement)[TIME])
+    if not all(_is_polynomial(relation.residual) for relation in statement.relations):
+        # A solver that has missed a term of the solution may have stepped over all the time in which it acts.
+        edges = subdivided(edges, np.ceil(_LEAST_INTERVALS * np.diff(edges) / np.ptp(edges)))
     windows = []
     for chosen in np.array_split(np.arange(len(edges) - 1), min(count, len(edges) - 1)):
         own = edges[chosen[0] : chosen[-1] + 2]
@@ -68,6 +73,11 @@ def time_windows(statement: Statement, steps: Floats, count: int) -> list[TimeWi
         weights = np.append((1 - _AT_THE_END) * weights / weights.sum(), _AT_THE_END)
         windows.append(TimeWindow(own[0], np.append(times, end), weights, np.ptp(own) / np.ptp(edges)))
     return windows
+
+
+def _is_polynomial(residual: Expr) -> bool:
+    """Whether it is one of low degree in the fields and their derivatives, so that it is as smooth in time as they are."""
+    return is_low_degree(residual, frozenset(jet.symbol for jet in jet_variables(residual)))
 
 
 def nonlinear_inputs(expressions: Sequence[Expr], varying: Collection[Expr]) -> frozenset[Expr]:
