@@ -1,7 +1,7 @@
 """The one evaluator: pointwise expressions as straight-line code over numpy, torch or intervals.
 
-An expression tree becomes one assignment for each distinct node (common subexpression elimination), as the text of a
-Python function. That one function serves every back end, since each binds the names of operations to its own library.
+`code_generation` writes the expressions as one Python function. That serves every back end, since each binds the names
+of operations to its own library.
 
 A library is a dict of those operations by name. The `Statement` is the parsed problem, which supplies parameters,
 tables and the mesh. An expansion is the cosine series of an unknown function that is being fitted. The extended range
@@ -24,13 +24,13 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.kernel.code_generation import FUNCTIONS, INVERSES, compiled, expansion_symbol, symbols_of
 from pdsl.kernel.indicators import indicator, indicator_on_intervals, indicator_on_torch
-from pdsl.kernel.interval_forms import Choice, Maximum, Power, for_intervals
-from pdsl.kernel.multiprecision import Recovered, precise_values, with_recovery
-from pdsl.language.errors import ProblemError
-from pdsl.language.precise import absorbs_overflow, is_steep, may_overflow
+from pdsl.kernel.interval_forms import for_intervals
+from pdsl.kernel.multiprecision import precise_values, with_recovery
+from pdsl.language.precise import absorbs_overflow
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series, symbol
+from pdsl.language.symbols import symbol
 from pdsl.numerics import interval_functions
 from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
 from pdsl.numerics.intervals import Interval
@@ -38,12 +38,6 @@ from pdsl.numerics.multilinear import enclose, interpolate
 
 Array = Any  # a numpy array, a torch tensor, or a number
 Compiled = Callable[..., list[Array]]
-
-_FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
-_INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
-_RENAMED = {Floor: "floor", sympy.Abs: "abs", Maximum: "maximum", Choice: "where"}
-_LARGEST_PRODUCT = 4  # whole powers up to this are written as products, since a general power is many times slower
-_LARGEST_CONSTANT = 1e300  # one beyond this may have overflowed, and is left to be computed in the extended range
 
 
 class Kernel:
@@ -64,7 +58,7 @@ class Kernel:
         self._expressions = tuple(part if isinstance(part, Expr) else sympy.S(part) for part in expressions)
         used = sorted({name for part in self._expressions for name in _names_in(part) if name in statement.parameters})
         self._parameters: dict[str, Any] = {name: np.float64(statement.parameters[name]) for name in used}
-        inputs = (*inputs, *map(symbol, self._parameters), *map(_expansion, range(len(statement.functions))))
+        inputs = (*inputs, *map(symbol, self._parameters), *map(expansion_symbol, range(len(statement.functions))))
         self._parameters |= {name: statement.expansions.get(name, _at_guess) for name in statement.functions}
         self._defaults = tuple(self._parameters.values())
         self._tables = [(np.array(table.points), np.array(table.values)) for table in statement.tables]
@@ -103,7 +97,7 @@ class Kernel:
 
     def bound_to(self, library: Mapping[str, Any]) -> Compiled:
         """The plain code with its operations taken from `library`: a function of the inputs, then the parameters."""
-        return _bind(_compile(self._expressions, self._inputs)[0], dict(library))
+        return _bind(compiled(self._expressions, self._inputs)[0], dict(library))
 
     def enclose(self, *intervals: Interval | Array, parameters: Mapping[str, Array] | None = None) -> list[Interval]:
         """Bounds on each expression, wherever the inputs lie in their intervals. An input may also be plain numbers.
@@ -118,7 +112,7 @@ class Kernel:
     @cached_property
     def _compiled(self) -> tuple[Any, Any]:
         """The code over numbers, and its parts that lose digits. A kernel that only encloses never needs it."""
-        return _compile(_with_recovery(self._statement, self._expressions, self._inputs), self._inputs)
+        return compiled(_with_recovery(self._statement, self._expressions, self._inputs), self._inputs)
 
     @cached_property
     def _on_numpy(self) -> Compiled:
@@ -134,7 +128,7 @@ class Kernel:
         """The function over intervals, compiled from forms of the expressions that intervals bound more tightly."""
         terms = frozenset(item for item in self._inputs if not item.is_Symbol)
         expressions = tuple(for_intervals(self._statement, part, terms) for part in self._expressions)
-        code, _ = _compile(expressions, self._inputs)
+        code, _ = compiled(expressions, self._inputs)
         library = _interval_functions(self._tables)
         library["indicator"] = partial(indicator_on_intervals, self._statement.mesh)
         return self._guarded(code, library, extended_interval_library)
@@ -197,17 +191,12 @@ def _with_recovery(statement: Statement, expressions: tuple[Expr, ...], inputs: 
     return tuple(with_recovery(statement, part.xreplace(hidden)).xreplace(shown) for part in expressions)
 
 
-def _symbols(term: Expr) -> list[Expr]:
-    """The term's symbols, in the order in which the compiled code passes their values to `_recovered`."""
-    return sorted(term.free_symbols, key=str)
-
-
 def _recovered(statement: Statement, terms: Sequence[Expr], index: int, _: Array, *arguments: Array) -> Array:
     """Evaluates `terms[index]` in multiple precision, at the `arguments` of its symbols in sorted order.
 
     The compiled code also passes the term's float64 value, which only torch needs.
     """
-    return precise_values(statement, terms[index], dict(zip(_symbols(terms[index]), arguments)))
+    return precise_values(statement, terms[index], dict(zip(symbols_of(terms[index]), arguments)))
 
 
 def _recovered_on_torch(
@@ -219,119 +208,9 @@ def _recovered_on_torch(
     return precise + (rough - rough.detach()).nan_to_num(0.0)
 
 
-def _expansion(index: int) -> Expr:
-    """The symbol of the argument by which a kernel is given the expansion of that unknown function."""
-    return symbol(f"expansion#{index}")
-
-
 def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
     """The expansion of an unknown function that has none yet: zero, in the shape of the arguments."""
     return 0.0 * sum(arguments)
-
-
-@lru_cache(maxsize=512)
-def _compile(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[Any, list[Expr]]:
-    """The code of a function from the inputs to the expressions, and the `Recovered` terms that it calls by number.
-
-    It holds only numbered variables, numbers and the names of operations: none of the user's text.
-    """
-    names = {item: f"a{i}" for i, item in reversed(list(enumerate(inputs)))}
-    lines: list[str] = []
-    lossy: list[Expr] = []
-
-    def visit(node: Expr) -> str:
-        """The variable or literal that holds a node's value. Its assignment is written when it is first met."""
-        if node not in names:
-            if (number := _constant(node)) is not None:
-                names[node] = f"({number!r})"
-            else:
-                text = recovery(node.args[0]) if node.func == Recovered else _operation(node, visit)
-                names[node] = f"v{len(lines)}"
-                lines.append(f"    {names[node]} = {text}")
-        return names[node]
-
-    def recovery(term: Expr) -> str:
-        """The text of the call that evaluates this term in multiple precision."""
-        lossy.append(term)
-        return f"recovered({len(lossy) - 1}, array({visit(term)}), {', '.join(map(visit, _symbols(term)))})"
-
-    results = ", ".join([visit(expression) for expression in expressions])
-    arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
-    text = "\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"])
-    return _bytecode(text), lossy
-
-
-@lru_cache(maxsize=512)
-def _bytecode(text: str) -> Any:
-    """The text, compiled once. Expressions that differ only in their names, as conditions on faces do, share it."""
-    return compile(text, "<kernel>", "exec")
-
-
-@lru_cache(maxsize=4096)
-def _constant(node: Expr) -> float | None:
-    """The value of a node that can be written into the code as a number. None for any other.
-
-    A number that is not real becomes NaN. One that may have overflowed or underflowed is left to run time.
-    """
-    if not node.is_number or node.has(If, Floor, Lookup, Indicator, Recovered):
-        return None
-    try:
-        number = float(node)
-    except TypeError:
-        return float("nan")
-    is_ordinary = 1 / _LARGEST_CONSTANT < abs(number) < _LARGEST_CONSTANT
-    return None if may_overflow(node) and not is_ordinary else number
-
-
-def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
-    """The Python text of one operation. `visit` gives the name of the variable that holds an operand.
-
-    `array(...)` makes a plain number an array of the back end. The first argument of a `Lookup`, `Multilinear`,
-    `Indicator` or `Series` is the number of its table, volume or unknown function. `RECIPROCALS` maps functions such as
-    sec to those that they are one over.
-    """
-    if node.is_Add:
-        return _sum(node.args, visit)
-    if node.is_Mul:
-        return " * ".join(map(visit, node.args))
-    if node.is_Pow:
-        base = visit(node.base)
-        exponent = node.exp
-        if exponent.is_Integer and 0 < abs(exponent) <= _LARGEST_PRODUCT:
-            product = " * ".join([base] * abs(int(exponent)))
-            return product if exponent > 0 else f"1.0 / ({product})"
-        if exponent == sympy.S.Half:
-            return f"sqrt({base})"
-    if node.is_Pow or node.func == Power:
-        # A power that may overflow goes through the library, so that the extended range can take it.
-        return ("power({}, {})" if is_steep(node.args[1]) else "{} ** {}").format(*map(visit, node.args))
-    if isinstance(node, If):
-        return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
-    if isinstance(node, Lookup):
-        return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
-    if isinstance(node, Multilinear):
-        places = ", ".join(f"array({visit(position)})" for position in node.positions)
-        return f"multilinear({int(node.args[0])}, {node.sizes}, {node.orders}, {places})"
-    if isinstance(node, Indicator):
-        places = ", ".join(f"array({visit(argument)})" for argument in node.args[1:])
-        return f"indicator({int(node.args[0])}, {places})"
-    if isinstance(node, Series):
-        places = ", ".join(f"array({visit(argument)})" for argument in node.arguments)
-        return f"{visit(_expansion(int(node.args[0])))}({node.orders}, {places})"
-    name = _RENAMED.get(node.func, node.func.__name__)
-    arguments = ", ".join(f"array({visit(part)})" if part.is_number else visit(part) for part in node.args)
-    if name in RECIPROCALS:
-        return f"1.0 / {RECIPROCALS[name]}({arguments})"
-    if name not in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "maximum"):
-        raise ProblemError(f"'{node}' has no value here.")
-    return f"{name}({arguments})"
-
-
-def _sum(terms: Sequence[Expr], visit: Callable[[Expr], str]) -> str:
-    """The Python text of a sum, with subtractions: sympy writes a - b as a + (-1)*b, which would cost a product."""
-    negative = [term for term in terms if term.is_Mul and term.args[0] is sympy.S.NegativeOne]
-    added = " + ".join(visit(term) for term in terms if term not in negative)
-    return (added + "".join(f" - {visit(sympy.Mul(*term.args[1:], evaluate=False))}" for term in negative)).strip()
 
 
 def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:
@@ -365,8 +244,8 @@ def _numpy_library() -> dict[str, Any]:
     """The operations of the code by name, over numpy."""
     from scipy import special
 
-    library = {name: getattr(np, name) for name in _FUNCTIONS}
-    library |= {name: getattr(np, "arc" + name[1:]) for name in _INVERSES}
+    library = {name: getattr(np, name) for name in FUNCTIONS}
+    library |= {name: getattr(np, "arc" + name[1:]) for name in INVERSES}
     library |= {"clip": _clip, "erfcx": special.erfcx}
     return library | {"erf": special.erf, "erfc": special.erfc, "array": np.asarray, "nan": np.nan, "inf": np.inf}
 
@@ -397,7 +276,7 @@ def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict
     def array(value: Array) -> Array:
         return value.contiguous() if torch.is_tensor(value) else like.new_full((), value)
 
-    library = {name: getattr(torch, name) for name in (*_FUNCTIONS, *_INVERSES, "erf", "erfc", "clip")}
+    library = {name: getattr(torch, name) for name in (*FUNCTIONS, *INVERSES, "erf", "erfc", "clip")}
     library["erfcx"] = torch.special.erfcx
     tensors = [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables]
     library["multilinear"] = _multilinear(functools.partial(interpolate, torch), tensors)

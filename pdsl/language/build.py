@@ -25,7 +25,7 @@ from pdsl.language.eigenvalues import STAND_IN
 from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.events import with_events
 from pdsl.language.frame import is_undefined
-from pdsl.language.history import History
+from pdsl.language.history import HistoryCondition
 from pdsl.language.impulse_limits import with_impulses_resolved
 from pdsl.language.lowering import Lowering
 from pdsl.language.one_sided import from_inside
@@ -116,7 +116,7 @@ def lower_statement(scope: Scope) -> Statement:
         noise=Frozen(read_noise(scope, observed)),
         parts=_parts(scope),
     )
-    history = History(scope, statement)
+    history = HistoryCondition(scope, statement)
     lines = [text for text in source.get("conditions", ()) if not history.takes(text)]
     conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]
     conditions += history.initial_conditions(conditions)

@@ -39,7 +39,7 @@ class _HistoryPiece:
     origin: Origin
 
 
-class History:
+class HistoryCondition:
     """Collects the lines of history from among the conditions."""
 
     def __init__(self, scope: Scope, statement: Statement) -> None:

@@ -4,14 +4,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from threading import Lock
+
+from pdsl.numerics.process_setting import ProcessSetting
 
 _CUBLAS_WORKSPACE = ":4096:8"  # the setting with which NVIDIA promises that products repeat on several streams
-
-# Deterministic algorithms are the whole process's, so the first of several solves asks for them and the last undoes it.
-_lock = Lock()
-_users = 0
-_undo = ExitStack()
 
 
 def own_device(device: str) -> str:
@@ -38,29 +34,12 @@ def torch_settings(device: object = "cpu") -> Iterator[None]:
             if torch.get_default_device().type != "cpu":
                 stack.enter_context(torch.device("cpu"))
             if str(device) != "cpu":
-                stack.enter_context(_deterministic())
+                stack.enter_context(_DETERMINISM.held())
         yield
 
 
-@contextmanager
-def _deterministic() -> Iterator[None]:
-    """Meanwhile sums are taken in a fixed order, and not as atomic additions arrive. It may be nested in threads."""
-    global _users
-    with _lock:
-        if not _users:
-            _ask_for_determinism()
-        _users += 1
-    try:
-        yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _undo.close()
-
-
-def _ask_for_determinism() -> None:
-    """Changes torch's settings, and notes in `_undo` how to put them back."""
+def _ask_for_determinism(undo: ExitStack) -> None:
+    """Has sums taken in a fixed order, and not as atomic additions arrive. `undo` puts torch's settings back."""
     import torch.utils.deterministic
 
     os.environ.setdefault("CUBLAS_WORKSPACE_CONFIG", _CUBLAS_WORKSPACE)
@@ -68,8 +47,11 @@ def _ask_for_determinism() -> None:
         # The public function also imports torch's compiler, which takes seconds.
         # An operation of the user's own module that has no such algorithm warns, and is still carried out.
         torch._C._set_deterministic_algorithms(True, warn_only=True)
-        _undo.callback(torch._C._set_deterministic_algorithms, False)
+        undo.callback(torch._C._set_deterministic_algorithms, False)
     # Filling new tensors would add a launch to each, and timing convolutions could choose another algorithm each time.
     for owner, name in ((torch.utils.deterministic, "fill_uninitialized_memory"), (torch.backends.cudnn, "benchmark")):
-        _undo.callback(setattr, owner, name, getattr(owner, name))
+        undo.callback(setattr, owner, name, getattr(owner, name))
         setattr(owner, name, False)
+
+
+_DETERMINISM = ProcessSetting(_ask_for_determinism)

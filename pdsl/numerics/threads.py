@@ -6,36 +6,28 @@ busy core they make it tens of times slower.
 
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from threading import Lock
+from contextlib import ExitStack, contextmanager
 
 import scipy.linalg  # noqa: F401  The controller sees only libraries that are loaded.
 from threadpoolctl import ThreadpoolController
 
-_BLAS = ThreadpoolController().select(prefix="libscipy_openblas").lib_controllers  # not torch's, whose calls are large
+from pdsl.numerics.process_setting import ProcessSetting
 
-# The limit is the whole process's, so the first of several solves sets it and the last one lifts it.
-_lock = Lock()
-_users = 0
-_before: list[int] = []
+_BLAS = ThreadpoolController().select(prefix="libscipy_openblas").lib_controllers  # not torch's, whose calls are large
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Meanwhile BLAS has one thread, unless the user has set OPENBLAS_NUM_THREADS. It may be nested, in any threads."""
-    global _users, _before
-    with _lock:
-        if not _users:
-            _before = [] if "OPENBLAS_NUM_THREADS" in os.environ else [library.num_threads for library in _BLAS]
-            _set_threads([1] * len(_before))
-        _users += 1
-    try:
+    with _ONE_THREAD.held():
         yield
-    finally:
-        with _lock:
-            _users -= 1
-            if not _users:
-                _set_threads(_before)
+
+
+def _limit(undo: ExitStack) -> None:
+    """Sets the limit, and has `undo` lift it."""
+    before = [] if "OPENBLAS_NUM_THREADS" in os.environ else [library.num_threads for library in _BLAS]
+    undo.callback(_set_threads, before)
+    _set_threads([1] * len(before))
 
 
 def _set_threads(counts: Sequence[int]) -> None:
@@ -43,3 +35,6 @@ def _set_threads(counts: Sequence[int]) -> None:
     for library, count in zip(_BLAS, counts):
         library.set_num_threads(count)
         library.clear_controlling_thread()  # Another thread may be the last.
+
+
+_ONE_THREAD = ProcessSetting(_limit)

@@ -34,7 +34,7 @@ from pdsl.solvers.transient.growth import GrowthMonitor
 from pdsl.solvers.transient.history import History
 from pdsl.solvers.transient.initial_mesh import initial_state, resolving_start
 from pdsl.solvers.transient.long_records import LongRecord
-from pdsl.solvers.transient.march_state import MarchState
+from pdsl.solvers.transient.march_state import StepperState
 from pdsl.solvers.transient.predictor import StagePredictor
 from pdsl.solvers.transient.radau_step import RadauStepSolver
 from pdsl.solvers.transient.retries import resolving_growth, with_ripples
@@ -90,7 +90,7 @@ class RadauIntegrator:
         else:
             start = initial_state(system)
         self.system = system
-        self.now = MarchState(Clock(self.march.start, self.march.end), start, self.step, self.step, self.step)
+        self.now = StepperState(Clock(self.march.start, self.march.end), start, self.step, self.step, self.step)
         self.stepper = RadauStepSolver(system, self.method, self.solver)
         self.control = ErrorControl(level, self.method, system, start[0], safeguards)
         self.monitor = BreakdownMonitor(level, self.control.sizes)

@@ -14,7 +14,7 @@ from pdsl.solvers.transient.clock import Clock
 
 
 @dataclass
-class MarchState:
+class StepperState:
     """Where the march stands. Its arrays are replaced and never changed, so `saved` need not copy them."""
 
     clock: Clock

@@ -15,7 +15,7 @@ from pdsl.numerics.polynomials import basis
 from pdsl.numerics.radau import Radau
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.transient.clock import Clock
-from pdsl.solvers.transient.march_state import MarchState
+from pdsl.solvers.transient.march_state import StepperState
 from pdsl.solvers.transient.radau_step import Allowed, RadauStepSolver
 
 _ASTRAY = 0.05  # of a step's increments: the passes have parted if they start it further apart
@@ -54,7 +54,9 @@ class StagePredictor:
         if attempt and attempt.clock == clock:
             self._attempt = attempt._replace(increments=system.transfer(attempt.increments, source))
 
-    def guess(self, stepper: RadauStepSolver, now: MarchState, step: float, allowed: Allowed, is_hard: bool) -> Floats:
+    def guess(
+        self, stepper: RadauStepSolver, now: StepperState, step: float, allowed: Allowed, is_hard: bool
+    ) -> Floats:
         """The increments from which the iteration starts. `is_hard` says that it has limited the last attempt.
 
         A ramp is a steep linear stand-in for a jump that the solution sets off.

@@ -26,7 +26,7 @@ from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.transient.clock import Clock
 from pdsl.solvers.transient.delays import Delays
-from pdsl.solvers.transient.march_state import MarchState
+from pdsl.solvers.transient.march_state import StepperState
 from pdsl.solvers.transient.pole_crossings import PoleCrossings
 from pdsl.solvers.transient.removable_singularities import residual_with_limits
 from pdsl.solvers.transient.soft_start import SoftStart
@@ -114,7 +114,7 @@ class RadauStepSolver:
             states.append(np.vstack([first, stages]))
         return Point(states, self._times(clock, step, self._places))
 
-    def values(self, now: MarchState, increments: Floats) -> Floats:
+    def values(self, now: StepperState, increments: Floats) -> Floats:
         """The states at the start of a step and at its stages."""
         values = now.start[0] + np.vstack([np.zeros(self.system.size), increments])
         if now.last is None:
@@ -122,7 +122,7 @@ class RadauStepSolver:
             values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
         return values
 
-    def share(self, now: MarchState, nodes: Point, step: float, at_kinks: bool) -> float:
+    def share(self, now: StepperState, nodes: Point, step: float, at_kinks: bool) -> float:
         """How much of a step may be taken before it meets a pole, a ramp, a switch or a kink. `now` notes which.
 
         With `at_kinks` it ends at each, since a solution that amplifies errors cannot afford the order that is lost.

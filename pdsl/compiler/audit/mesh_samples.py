@@ -22,7 +22,7 @@ from sympy import Expr
 
 from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.audit.balances import inputs_of
-from pdsl.compiler.audit.mesh_windows import TimeWindow, nonlinear_inputs
+from pdsl.compiler.audit.mesh_windows import AuditWindow, nonlinear_inputs
 from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
 from pdsl.fields.base import Floats
@@ -63,7 +63,7 @@ class SettledKernel:
         varying = {item for item in self.inputs if not item.is_Symbol or JetVariable.of(item) or item.name == TIME}
         self.nonlinear = nonlinear_inputs([part for form in forms for part in form], varying)
 
-    def values(self, inputs: Sequence[Floats], cells: Indices, window: TimeWindow) -> Floats:
+    def values(self, inputs: Sequence[Floats], cells: Indices, window: AuditWindow) -> Floats:
         """The expressions' means over the window at points in these cells, as (expressions, points)."""
         results = np.empty((self._count, len(cells)))
         for kernel, chosen in self._by_material(cells):
@@ -71,7 +71,7 @@ class SettledKernel:
                 row[chosen] = window.mean(values)
         return results
 
-    def widths(self, inputs: Sequence[Interval | Floats], cells: Indices, window: TimeWindow) -> Floats:
+    def widths(self, inputs: Sequence[Interval | Floats], cells: Indices, window: AuditWindow) -> Floats:
         """How much each expression may vary while its inputs stay in their intervals, as a mean over the window."""
         results = np.empty((self._count, len(cells)))
         for kernel, chosen in self._by_material(cells):
@@ -113,7 +113,7 @@ class MeshSnapshot:
     answer: Answer
     mesh: CurvedMesh
     order: int
-    window: TimeWindow
+    window: AuditWindow
     _known: dict[object, Any] = field(default_factory=dict, init=False)  # means, jumps and integrals
 
     @property
@@ -247,7 +247,7 @@ class MeshSnapshot:
 
     def at(self, time: float) -> "MeshSnapshot":
         """The answer at one instant."""
-        return replace(self, window=TimeWindow.at(time))
+        return replace(self, window=AuditWindow.at(time))
 
 
 def _facet_middles(mesh: CurvedMesh) -> tuple[CellRule, Indices]:

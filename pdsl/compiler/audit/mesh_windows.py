@@ -29,7 +29,7 @@ _AT_THE_END = 0.5  # of a window's weight goes to its last instant, since a defe
 
 
 @dataclass(frozen=True, eq=False)
-class TimeWindow:
+class AuditWindow:
     """The `times` and `weights`, which sum to one, of a mean from `start` to the last time.
 
     It stands for this `share` of the whole run. A steady problem has one window, whose one time is NaN.
@@ -41,8 +41,8 @@ class TimeWindow:
     share: float = 1.0
 
     @staticmethod
-    def at(time: float) -> "TimeWindow":
-        return TimeWindow(time, np.array([time]), np.ones(1))
+    def at(time: float) -> "AuditWindow":
+        return AuditWindow(time, np.array([time]), np.ones(1))
 
     @property
     def end(self) -> float:
@@ -52,13 +52,13 @@ class TimeWindow:
         """The mean of (times, points), with zero for what is not finite. Values for points alone are their own mean."""
         return self.weights @ np.where(np.isfinite(values), values, 0.0) if np.ndim(values) == 2 else values
 
-    def thinned(self, count: int) -> "TimeWindow":
+    def thinned(self, count: int) -> "AuditWindow":
         """The same window with at most so many of its times, each with the weights of those just before it."""
         last = np.unique(np.linspace(len(self.times) - 1, 0, count, endpoint=False).round().astype(int))
-        return TimeWindow(self.start, self.times[last], np.diff(np.cumsum(self.weights)[last], prepend=0), self.share)
+        return AuditWindow(self.start, self.times[last], np.diff(np.cumsum(self.weights)[last], prepend=0), self.share)
 
 
-def time_windows(statement: Statement, steps: Floats, count: int) -> list[TimeWindow]:
+def time_windows(statement: Statement, steps: Floats, count: int) -> list[AuditWindow]:
     """At most `count` windows, with about as many intervals in each. `steps` are the ends of the answer's steps."""
     edges = np.union1d(steps, feature_edges(statement)[TIME])
     if not all(_is_polynomial(relation.residual) for relation in statement.relations):
@@ -71,12 +71,12 @@ def time_windows(statement: Statement, steps: Floats, count: int) -> list[TimeWi
         # The last instant is moved just before its time, so that it belongs to the step that ends there.
         end = min(own[-1] - NEARNESS * (own[-1] - own[-2]), np.nextafter(own[-1], -np.inf))
         weights = np.append((1 - _AT_THE_END) * weights / weights.sum(), _AT_THE_END)
-        windows.append(TimeWindow(own[0], np.append(times, end), weights, np.ptp(own) / np.ptp(edges)))
+        windows.append(AuditWindow(own[0], np.append(times, end), weights, np.ptp(own) / np.ptp(edges)))
     return windows
 
 
 def _is_polynomial(residual: Expr) -> bool:
-    """Whether it is one of low degree in the fields and their derivatives, so that it is as smooth in time as they are."""
+    """Whether it is one of low degree in the fields and their derivatives, and so as smooth in time as they are."""
     return is_low_degree(residual, frozenset(jet.symbol for jet in jet_variables(residual)))
 
 

@@ -22,7 +22,7 @@ from pdsl.compiler.audit.defect import Defect, near, out_of_balance, too_narrow_
 from pdsl.compiler.audit.mesh_balances import ConditionBalances, ElementSums, EquationBalances, MeshBalances
 from pdsl.compiler.audit.mesh_features import hides_a_peak, peak_check, unseen_defects
 from pdsl.compiler.audit.mesh_samples import MeshSnapshot
-from pdsl.compiler.audit.mesh_windows import TimeWindow, time_windows
+from pdsl.compiler.audit.mesh_windows import AuditWindow, time_windows
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.levelsets import Indices, Mask
@@ -119,7 +119,7 @@ class MeshAudit:
         time = relation.fixed.get(TIME)
         if time not in self._snapshots:
             if time is not None or TIME not in statement.domain:
-                windows = [TimeWindow.at(np.nan if time is None else time)]
+                windows = [AuditWindow.at(np.nan if time is None else time)]
             else:
                 count = int(np.clip(_VALUES // self._finest.values.shape[1], *_WINDOWS))
                 windows = time_windows(statement, self._finest.breaks(TIME), count)
@@ -231,7 +231,7 @@ class MeshAudit:
         cells = self._cells(balances.elements.cells[order], snapshots[number].window)
         return out_of_balance(balances.relations[row], self._answer.tol * size, cells)
 
-    def _cells(self, cells: Indices, window: TimeWindow | None) -> dict[str, Floats]:
+    def _cells(self, cells: Indices, window: AuditWindow | None) -> dict[str, Floats]:
         """The bounding boxes of some cells, as `Defect.cells` has them."""
         ends = np.stack([bounds[cells] for bounds in self._mesh.cell_bounds], axis=-1)
         times = (
