@@ -1,5 +1,6 @@
 """The shipped library of equation files."""
 
+import os
 from pathlib import Path
 
 from pdsl.language.errors import ProblemError, suggestion
@@ -8,7 +9,7 @@ _FOLDER = Path(__file__).resolve().parent
 
 
 def names() -> list[str]:
-    return sorted(file.stem for file in _FOLDER.glob("*.yaml"))
+    return sorted(name.removesuffix(".yaml") for name in os.listdir(_FOLDER) if name.endswith(".yaml"))
 
 
 def path(name: str) -> Path:

@@ -122,5 +122,4 @@ def adaptive(dimension, degree, tol):
 if __name__ == "__main__":
     dimension, tol = int(sys.argv[1]), float(sys.argv[2])
     results = [adaptive(dimension, degree, tol) for degree in DEGREES[dimension]]
-    print(results, file=sys.stderr)
     print(json.dumps(min(results)))
