@@ -12,6 +12,7 @@ from math import factorial
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.integrals import local_jet_variables
@@ -125,7 +126,7 @@ def beyond_the_cut(solution: SolutionData, expression: Expr, points: Points, noi
     def read(own: Expr, places: Points) -> Floats:
         return read_values(statement, own, solution.fields, places)
 
-    def shells(share: float) -> tuple[Floats, Floats, Floats, Floats]:
+    def shells(share: float) -> tuple[Floats, Floats, Floats, NDArray[np.bool_]]:
         """The reading with the cuts at that share, its last two changes, and whether those fail to fall."""
         outer, inside, deeper = (
             by_zones(solution, _brought_in(statement, whole, own), at_the_cuts(statement, points, own), read)
