@@ -1,4 +1,4 @@
-"""The base of the methods that discretise space, and leave steps, iterations and refinement to the shared solvers.
+"""The bases of the methods that discretise a problem, and leave refinement and its check to the shared passes.
 
 A pass is one solve of the whole problem, each finer than the last. The reference is a classical solver whose checked
 answer measures a network's. A `Point` holds the states, the times and the parameters at which discrete equations are
@@ -8,18 +8,21 @@ evaluated.
 from abc import abstractmethod
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from pdsl.compiler.orders import Unsupported
 from pdsl.fields.base import Field
-from pdsl.language.errors import ProblemError
+from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.experiments import Experiment
 from pdsl.language.statement import Statement
 from pdsl.numerics.memory import default_limit_gb
-from pdsl.solvers.base import Candidates, Solver, Stalled, Task
+from pdsl.solvers.base import Candidate, Candidates, Solver, Stalled, Task
+from pdsl.solvers.discretisation.fully_discrete import FullyDiscreteScheme
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
-from pdsl.solvers.refinement import PassSolver, refine, solve_pass
+from pdsl.solvers.refinement.adaptive import AdaptiveRefinement, PassSolver, solve_pass
+from pdsl.solvers.refinement.loop import Refinement
+from pdsl.solvers.refinement.uniform import UniformRefinement
 from pdsl.solvers.transient.breakdown import Breakdown
 
 _REFERENCE_GB = 0.3  # a larger mesh would cost more than the answer that it checks
@@ -28,11 +31,30 @@ if TYPE_CHECKING:
     from pdsl.solvers.inverse.forward_model import ForwardModel
 
 
-class ClassicalSolver(Solver):
-    """A subclass is a frozen dataclass with a `name`, an `objection` and `discretise`."""
+class RefiningSolver(Solver):
+    """A method that checks itself by comparing its passes."""
 
     budgets: ClassVar[tuple[str, ...]] = ("memory_gb",)
     memory_gb: float | None = None  # the most to plan for; by default half of what is available
+
+    @abstractmethod
+    def refinement(self, statement: Statement, task: Task) -> Refinement[Any, Candidate]:
+        """The passes of a solve, from the first discretisation on."""
+
+    @property
+    def checked_by_reference(self) -> bool:
+        return False
+
+    def candidates(self, statement: Statement, task: Task) -> Candidates:
+        """Yields the answer of each pass."""
+        try:
+            yield from self.refinement(statement, task).proposals()
+        except Unsupported as reason:
+            raise ProblemError(f"{self.name} cannot take this problem: {reason}.") from None
+
+
+class ClassicalSolver(RefiningSolver):
+    """A method for space alone. A subclass is a frozen dataclass with a `name`, an `objection` and `discretise`."""
 
     @abstractmethod
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
@@ -76,11 +98,6 @@ class ClassicalSolver(Solver):
         """Whether a far more accurate answer costs little more, as it does in fewer than three dimensions."""
         return len(statement.space) < 3
 
-    @property
-    def checked_by_reference(self) -> bool:
-        """False, since a classical method checks itself by comparing its passes."""
-        return False
-
     def as_reference(self) -> Solver:
         """This method with a small limit on memory, for the check of a network's answer."""
         return replace(self, memory_gb=_REFERENCE_GB)  # type: ignore[type-var]
@@ -102,10 +119,24 @@ class ClassicalSolver(Solver):
         stages = system.stages[0 if first else 1]
         return Level(system.plan, task, target, stages, self.adaptive, self.memory_gb or default_limit_gb())
 
-    def candidates(self, statement: Statement, task: Task) -> Candidates:
-        """Yields the answer of each pass, from the first discretisation on."""
+    def refinement(self, statement: Statement, task: Task) -> AdaptiveRefinement:
+        system = self.discretise(statement, task.tol)
+        return AdaptiveRefinement(system, self.level(system, task, task.tol), self.pass_solver())
+
+
+class FullyDiscreteSolver(RefiningSolver):
+    """A method with its own steps. A subclass is a frozen dataclass with a `name`, an `objection` and `discretise`."""
+
+    @abstractmethod
+    def discretise(self, statement: Statement, tol: float) -> FullyDiscreteScheme:
+        """The scheme on a first, coarse grid."""
+
+    def refinement(self, statement: Statement, task: Task) -> UniformRefinement:
+        return UniformRefinement(self.discretise(statement, task.tol), task)
+
+    def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
+        """The fields of the first pass whose estimate is within tol, with no audit. None if the passes fail."""
         try:
-            system = self.discretise(statement, task.tol)
-            yield from refine(system, self.level(system, task, task.tol), self.pass_solver())
-        except Unsupported as reason:
-            raise ProblemError(f"{self.name} cannot take this problem: {reason}.") from None
+            return self.refinement(statement, task).until_estimated().fields
+        except (ConvergenceError, Stalled, Unsupported):
+            return None

@@ -96,7 +96,7 @@ class FrontWatch:
         if not self._is_marched or self.refusal:
             return Roughness.SMOOTH
         try:
-            return roughness(self.solver.passes(self.statement, self.task))
+            return roughness(self.solver.discretise(self.statement, self.task.tol), self.task)
         except OutOfTime:  # which the method that runs next finds, and explains
             return Roughness.SMOOTH
 

@@ -24,7 +24,7 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.discretisation.sampling import Points
-from pdsl.solvers.refinement import solve_pass
+from pdsl.solvers.refinement.adaptive import solve_pass
 from pdsl.solvers.steady.solvability import SolvabilityCheck
 
 _SNAPSHOTS = 8  # of a march, evenly spread as the error measure is, that a common mesh must resolve

@@ -28,7 +28,7 @@ from pdsl.solvers.batches.sampled_passes import SampledPasses
 from pdsl.solvers.batches.sharing import over_all_ranges
 from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.classical import ClassicalSolver
-from pdsl.solvers.refinement import solve_pass
+from pdsl.solvers.refinement.adaptive import solve_pass
 from pdsl.solvers.solving import solve
 
 _MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose errors grow by this much more

@@ -8,7 +8,6 @@ answers of two successive passes. A switch is a jump or a kink in the equations,
 a cell. The driver turns a `Comparison` into the estimate: its factor times the change, plus its margin.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME
 from pdsl.results.measure import differences
-from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import Comparison, Stalled
 from pdsl.solvers.discretisation.interface import Discretisation
 
@@ -68,7 +66,6 @@ class ErrorEstimator:
         self.margin = system.model_error
         self.recent: list[dict[str, Field]] = []  # the fields of the last two passes
         self.changes: list[float] = []
-        self.best = math.inf  # of the estimates that the driver has made
 
     def compare(self, system: Discretisation, fields: dict[str, Field], trusted: bool) -> Comparison | None:
         """Takes note of a pass, and says how to estimate its error. None if that cannot be done yet.
@@ -106,24 +103,20 @@ class ErrorEstimator:
         """Notes the relative change between the last two passes, in the field that changed most."""
         self.changes.append(max(differences(self.statement, self.recent[1], self.recent[0])[0].values()))
 
-    def check_progress(self) -> None:
-        """Raises Stalled if the changes have stopped falling. It is called when a pass was not good enough."""
+    def check_progress(self, advice: str) -> None:
+        """Raises Stalled, ending in `advice`, if the changes have stopped falling. It follows a rejected pass."""
         if len(self.recent) == 2 and not self.changes:
             self._measure()
         changes = self.changes
         patience = _PATIENCE_AT_ROUNDING if changes and min(changes) < _ROUNDING_LEVEL else _PATIENCE
         if len(changes) > patience and min(changes[-patience:]) > _PROGRESS * min(changes[:-patience]):
-            raise self.stall()
+            raise self.stall(advice)
 
-    def advice(self) -> str:
-        """A sentence on the tol that has been met, or nothing if there is no useful one."""
-        return looser_tol(self.best)
-
-    def stall(self) -> Stalled:
+    def stall(self, advice: str) -> Stalled:
         """The error for passes that do not converge, with the likely cause."""
         if min(self.changes, default=0.0) < _ROUNDING_LEVEL:
-            return Stalled(f"Rounding errors keep it from doing better.{self.advice()}")
+            return Stalled(f"Rounding errors keep it from doing better.{advice}")
         causes = "singular, or the problem ill-posed."
         if TIME in self.statement.domain:
             causes = f"{causes} Or it is chaotic over so long a span, and the domain must end earlier."
-        return Stalled(f"Its answers do not settle as the grid is refined. The solution may be {causes}{self.advice()}")
+        return Stalled(f"Its answers do not settle as the grid is refined. The solution may be {causes}{advice}")

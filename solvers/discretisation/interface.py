@@ -1,7 +1,8 @@
 """The seam: discrete equations F(t, y, y′, …; p) = 0 on one mesh, as every classical solver sees them.
 
 A new discretisation implements the abstract methods of `Discretisation`. Its other methods have defaults that are built
-from those, which it may override to be quicker or to know more.
+from those, which it may override to be quicker or to know more. A scheme that brings its own steps implements
+`fully_discrete.py` instead.
 
 Arrays of states are (batch, unknowns). The unknowns of one field are contiguous, in the order of `plan.fields`.
 
@@ -15,7 +16,7 @@ mean. The audit tests an answer against the equations as stated, and a defect is
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -32,12 +33,11 @@ from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
-from pdsl.kernel.evaluator import Kernel
-from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import JetVariable, nonlocal_terms
 from pdsl.numerics.polynomials import Nodes
-from pdsl.results.work import Work
+from pdsl.solvers.discretisation.base import BaseDiscretisation
 from pdsl.solvers.discretisation.batched import BatchedEquations
+from pdsl.solvers.discretisation.initial_state import write_start
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
 from pdsl.solvers.discretisation.parameter_derivatives import ParameterJacobian
@@ -57,12 +57,8 @@ Unresolved = Mapping[str, Flags]  # by the same families, and under the marched 
 _UNRESOLVED = 1e5  # the indicator of a cell that hides something: large enough to have it cut at once
 
 
-class Discretisation(ABC):
-    """The equations of a plan on one mesh. It is immutable: refinement makes another.
-
-    Making one must be cheap, since it is asked for its `size` before it is known to fit in memory. Whatever is large
-    belongs in cached properties.
-    """
+class Discretisation(BaseDiscretisation):
+    """The equations of a plan on one mesh, which the shared solvers iterate on and step in time."""
 
     plan: Plan
     columns: Mapping[str, slice]  # the unknowns of each of `plan.fields`
@@ -195,21 +191,7 @@ class Discretisation(ABC):
 
     def start(self, point: Point) -> None:
         """Writes the guesses and the initial conditions into the point's states."""
-        given = [(name, 0, value) for name, value in self.plan.statement.guess.items()]
-        if self.plan.march:
-            given += [(start.field, start.order, start.value) for start in self.plan.march.initial]
-        for name, order, value in given:
-            for member in range(len(point.states[0])):
-                function = partial(self._starting_values, value, point.member(member))
-                point.states[order][member, self.columns[name]] = self.state_of({name: function})[0, self.columns[name]]
-
-    def _starting_values(self, value: Expr, point: Point, points: Points) -> Floats:
-        """A guess or an initial value at these points, for a batch of one."""
-        if jet_variables(value):  # an initial value that is given in terms of others
-            return np.ravel(PointSampler(self, [value], points).values(point)[0])
-        places = {**points, **({self.plan.march.coordinate: point.time} if self.plan.march else {})}
-        kernel = Kernel(self.plan.statement, [value], [symbol(name) for name in places])
-        return kernel(*places.values(), parameters=point.parameters)[0]
+        write_start(self, point)
 
     def initial(self, time: Any, parameters: Mapping[str, Any] | None = None, runs: int = 1) -> list[Any]:
         """The state from which a march starts, and its lower derivatives, each as (runs, unknowns)."""
@@ -226,10 +208,6 @@ class Discretisation(ABC):
     def parameter_jacobian(self) -> ParameterJacobian:
         """The derivatives of F and of the initial state by the unknowns of a fit. By default they are differences."""
         return ParameterJacobian(self)
-
-    def at_values(self, statement: Statement) -> Self | None:
-        """On the same mesh, a statement that differs only in its parameters' values. None if it must be made anew."""
-        return None
 
     # Rows
 
@@ -361,11 +339,6 @@ class Discretisation(ABC):
 
     # What the error estimate must allow for
 
-    @property
-    def model_error(self) -> float:
-        """A relative error that refinement does not reduce, such as that of a kernel which is cut off."""
-        return 0.0
-
     def unfitted_switches(self) -> list[Switch]:
         """The jumps and kinks that may lie inside cells, and make the error erratic."""
         statement = self.plan.statement
@@ -380,24 +353,11 @@ class Discretisation(ABC):
         """Whether these fields show a corner at which the error falls only slowly from pass to pass."""
         return False
 
-    # Reports and checkpoints
-
-    @property
-    def details(self) -> Mapping[str, Any]:
-        """Sizes and counts for the report, as JSON."""
-        return {}
+    # Keeping and reusing results
 
     def without_caches(self) -> Self:
         """An equal discretisation that holds nothing large, to keep beside old states."""
         return self
-
-    def saved(self) -> Work | None:
-        """The mesh as plain data. With None, a solve that is resumed starts afresh."""
-        return None
-
-    def restored(self, saved: Work) -> Self:
-        """The same equations on a mesh that was `saved`."""
-        raise NotImplementedError("a discretisation that can be saved must also be restored")
 
     def state_in(self, fields: Mapping[str, Field]) -> Floats:
         """The steady state that these fields were made from."""

@@ -16,6 +16,7 @@ import numpy as np
 from pdsl.compiler.audit import Answer, Defect, audit
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
+from pdsl.fields.base import Field
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
@@ -32,10 +33,10 @@ from pdsl.solvers.eigen.comparison import compared
 from pdsl.solvers.eigen.lowering import Eigenproblem
 from pdsl.solvers.eigen.solutions import mode_solution
 from pdsl.solvers.eigen.spectrum import ShiftInvert, Spectrum
+from pdsl.solvers.refinement.loop import Refinement
 from pdsl.solvers.settings import options_of
 
 _MOST_MODES = 2000  # the basis of the iteration has twice as many vectors, and is orthogonalised densely
-_MOST_PASSES = 12
 _TIGHTENING = 8  # of the target, from one pass to the next
 _LEAST_TARGET = 1e-12  # the iteration leaves about a tenth of this in a mode
 _NARROW = 1e-3  # of a period: a feature that evenly spaced nodes are too costly for, so that the axis gets cells
@@ -87,8 +88,10 @@ def checked_modes(
         raise run.failure("It ran out of memory. Free some.") from None
 
 
-class _ModeRun:
-    """The passes of one eigenproblem, and the best modes so far."""
+class _ModeRun(Refinement[Spectrum, list[Solution]]):
+    """The passes of one eigenproblem. It proposes only modes that it has accepted, since no driver judges them."""
+
+    most_passes = 12
 
     def __init__(
         self,
@@ -98,6 +101,7 @@ class _ModeRun:
         task: Task,
         progress: Callable[[Progress], None] | None,
     ) -> None:
+        super().__init__()
         self.problem = problem
         self.solver = solver
         self.search = search
@@ -105,6 +109,7 @@ class _ModeRun:
         self.progress = progress
         self.history: list[tuple[float, float]] = []  # the seconds and the error of each comparison
         self.changes: list[float] = []
+        self.coarse: Spectrum | None = None  # of the pass before
         self.defects: list[Defect] = []  # of the last audit
 
     @property
@@ -130,31 +135,41 @@ class _ModeRun:
 
     def until_checked(self) -> list[Solution]:
         """Refines until the modes of a pass are accepted. Raises Stalled if none are."""
-        problem = self.problem
-        system = self.solver.discretise(problem.real, self.task.tol, problem.varying)
+        system = self.solver.discretise(self.problem.real, self.task.tol, self.problem.varying)
         if system.plan.march:  # its conditions are all at one end, and zero
             raise TooFewModes(0)
-        level = self.solver.level(system, self.task, max(self.task.tol, _LEAST_TARGET))
-        estimator = ErrorEstimator(system, halving=not level.adaptive)
-        modes = AdaptiveModes(self.search, system, level)
-        if level.adaptive:
+        self.level = self.solver.level(system, self.task, max(self.task.tol, _LEAST_TARGET))
+        self.estimator = ErrorEstimator(system, halving=not self.level.adaptive)
+        self.modes = AdaptiveModes(self.search, system, self.level)
+        if self.level.adaptive:
             system = system.graded_for_layers(Point([np.zeros((1, system.size))])) or system
-        system = _without_sawtooth(system)
-        coarse = None
-        for _ in range(_MOST_PASSES):
-            fine = modes.solve(level, system)
-            fields = fine.system.fields(fine.modes[: self.search.count].real.sum(axis=0)[None])
-            is_slow = estimator.singular or estimator.halving or fine.system.has_singular_corners(fields)
-            if coarse and (solutions := self._accepted(fine, coarse, is_slow, estimator.rough)):
-                return solutions
-            self._check_progress()
-            system = fine.system.at_defects(self.defects) if self.defects else fine.system
-            if level.adaptive:
-                system = system.after_pass(fields, has_compared=bool(self.changes))
-            system = system.finer(smooth=level.adaptive and not estimator.has_jumps)
-            level = replace(level, target=max(level.target / _TIGHTENING, _LEAST_TARGET))
-            coarse = fine
-        raise Stalled(f"It did not settle in {_MOST_PASSES} refinements.")
+        self.system = _without_sawtooth(system)
+        return next(self.proposals())
+
+    def solve(self) -> Spectrum:
+        return self.modes.solve(self.level, self.system)
+
+    def _summed(self, spectrum: Spectrum) -> dict[str, Field]:
+        """The sum of the wanted modes, which shows the corners and the kinks of them all."""
+        return spectrum.system.fields(spectrum.modes[: self.search.count].real.sum(axis=0)[None])
+
+    def proposal(self, result: Spectrum) -> list[Solution] | None:
+        if self.coarse is None:
+            return None
+        estimator = self.estimator
+        is_slow = estimator.singular or estimator.halving or result.system.has_singular_corners(self._summed(result))
+        return self._accepted(result, self.coarse, is_slow, estimator.rough)
+
+    def build_on(self, result: Spectrum) -> None:
+        self._check_progress()
+        self.coarse = result
+        self.system = result.system.at_defects(self.defects) if self.defects else result.system
+        if self.level.adaptive:
+            self.system = self.system.after_pass(self._summed(result), has_compared=bool(self.changes))
+
+    def tighten(self) -> None:
+        self.system = self.system.finer(smooth=self.level.adaptive and not self.estimator.has_jumps)
+        self.level = replace(self.level, target=max(self.level.target / _TIGHTENING, _LEAST_TARGET))
 
     def _accepted(self, fine: Spectrum, coarse: Spectrum, is_slow: bool, is_erratic: bool) -> list[Solution] | None:
         """The finer pass's modes, if they are within tol and pass the audit.

@@ -4,20 +4,19 @@ On cells a quarter as wide, the largest difference between neighbours falls to a
 hardly at all at a jump. The largest second difference falls to a sixteenth, and at a kink only to about a quarter.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import IntEnum
 
 import numpy as np
 
 from pdsl.compiler.conservation.cells import material_edges
-from pdsl.compiler.conservation.muscl import MusclScheme
 from pdsl.compiler.discontinuities.breaks import breaks
-from pdsl.fields.base import Floats
+from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
-from pdsl.solvers.base import Stalled
-from pdsl.solvers.finite_volumes.march import MarchFailure, VolumePass
-from pdsl.solvers.finite_volumes.passes import VolumePasses
+from pdsl.solvers.base import Stalled, Task
+from pdsl.solvers.finite_volumes.discretisation import CellAverages
+from pdsl.solvers.finite_volumes.march import MarchFailure
 
 # By the number of axes. A steep profile that the last grid does not resolve counts as a jump.
 _REFINEMENTS = {1: (1.0, 4.0, 16.0), 2: (1.5, 6.0), 3: (1.0, 4.0)}
@@ -35,35 +34,36 @@ class Roughness(IntEnum):
     JUMP = 2
 
 
-def roughness(passes: VolumePasses) -> Roughness:
+def roughness(first: CellAverages, task: Task) -> Roughness:
     """The worst that every pair of grids shows. A problem whose passes fail counts as smooth, as nothing is known."""
     found = Roughness.JUMP
     before = None
-    for refinement in _REFINEMENTS[len(passes.counts)]:
+    for refinement in _REFINEMENTS[len(first.counts)]:
+        scheme = first.refined_by(refinement, {})
         try:
-            now = np.array(list(_largest_differences(passes, passes.solve(refinement))))
+            now = np.array(list(_largest_differences(scheme, scheme.march(task).fields)))
         except (MarchFailure, Stalled, ProblemError, MemoryError):
             return Roughness.SMOOTH
         if before is not None:
-            first, second = (now > np.maximum(np.array([_AT_A_JUMP, _AT_A_KINK]) * before, _NEGLIGIBLE)).any(axis=0)
-            found = min(found, Roughness.JUMP if first else Roughness.KINK if second else Roughness.SMOOTH)
+            jumps, kinks = (now > np.maximum(np.array([_AT_A_JUMP, _AT_A_KINK]) * before, _NEGLIGIBLE)).any(axis=0)
+            found = min(found, Roughness.JUMP if jumps else Roughness.KINK if kinks else Roughness.SMOOTH)
         if not found:
             break
         before = now
     return found
 
 
-def _largest_differences(passes: VolumePasses, result: VolumePass) -> Iterator[Floats]:
+def _largest_differences(scheme: CellAverages, fields: Mapping[str, Field]) -> Iterator[Floats]:
     """For each field and axis, the largest first and second differences over the field's range.
 
     What stays at a break of the data is left out, since other methods follow it too.
     """
-    statement, grid = passes.statement, result.grid
-    shares = _TIMES if passes.form.has_diffusion else np.concatenate([_EARLY_TIMES, _TIMES])
+    statement, grid = scheme.statement, scheme.grid
+    shares = _TIMES if scheme.form.has_diffusion else np.concatenate([_EARLY_TIMES, _TIMES])
     lines = {name: grid.nodes(axis)[1:-1] for axis, name in enumerate(statement.space)}
     lines[TIME] = np.interp(shares, (0, 1), statement.domain[TIME])
-    is_linear = isinstance(passes.scheme, MusclScheme) and passes.scheme.system.is_linear
-    for field in result.fields.values():
+    is_linear = scheme.has_linear_waves
+    for field in fields.values():
         values = field.on_grid([lines[name] for name in statement.coordinates])
         for axis, name in enumerate(statement.space):
             along = np.moveaxis(values, statement.coordinates.index(name), 0) / (np.ptp(values) or 1.0)

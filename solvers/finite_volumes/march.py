@@ -20,18 +20,18 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.numerics.loops import Indices, LoopArrays
 from pdsl.solvers.base import Task
+from pdsl.solvers.transient.breakdown import Breakdown
 
 _FRAMES = 10  # at the ends of so many equal parts of the span, every cell's value is kept
 _SAME_TIME = 1e-9  # of the span
 _BYTES_A_VALUE = 48  # of a kept value, while the record is sorted into a field
 
 
-class MarchFailure(Exception):
-    """A pass could not go on at `time`. The message is a sentence on why. A finer pass may still come through."""
+class MarchFailure(Breakdown):
+    """A pass could not go on at `time`, for a `cause` that is a clause. A finer pass may still come through."""
 
-    def __init__(self, message: str, time: float) -> None:
-        super().__init__(message)
-        self.time = time
+    def __init__(self, cause: str, time: float) -> None:
+        super().__init__(f"fv cannot continue the solution past t = {time:.4g}: there {cause}.", time)
 
 
 @dataclass(frozen=True)

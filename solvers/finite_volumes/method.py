@@ -1,24 +1,21 @@
 """The `fv` method and its options."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import TYPE_CHECKING, ClassVar
 
 from pdsl import defaults
 from pdsl.compiler.orders import Unsupported
-from pdsl.fields.base import Field
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.numerics.memory import default_limit_gb
-from pdsl.solvers.base import Candidates, Solver, Stalled, Task
+from pdsl.solvers.classical import FullyDiscreteSolver
 
 if TYPE_CHECKING:
-    from pdsl.solvers.finite_volumes.passes import Resolution, VolumePasses
+    from pdsl.solvers.finite_volumes.discretisation import CellAverages
 
 
 @dataclass(frozen=True)
-class FiniteVolumes(Solver):
+class FiniteVolumes(FullyDiscreteSolver):
     """Conservative finite volumes on a box. With no options it chooses its grids and steps by itself.
 
     cells: how many the first grid has along each axis.
@@ -43,11 +40,6 @@ class FiniteVolumes(Solver):
         if self.memory_gb is not None and not (isinstance(self.memory_gb, int | float) and self.memory_gb > 0):
             raise ProblemError(f"memory_gb must be a positive number, not {self.memory_gb!r}.")
 
-    @property
-    def checked_by_reference(self) -> bool:
-        """False, since it checks itself by comparing its passes."""
-        return False
-
     def default_tol(self, statement: Statement) -> float:
         """Looser than other methods', since an error falls only in proportion to the cells' width at a front."""
         return defaults.TOL_AT_FRONTS[len(statement.space) > 1]
@@ -55,7 +47,7 @@ class FiniteVolumes(Solver):
     def objection(self, statement: Statement) -> str | None:
         """Why the statement is no set of balance laws that its schemes can take, or None if it is."""
         from pdsl.compiler.conservation.form import conservation_form
-        from pdsl.solvers.finite_volumes.passes import scheme_for
+        from pdsl.solvers.finite_volumes.discretisation import scheme_for
 
         try:
             scheme_for(conservation_form(statement))
@@ -63,36 +55,12 @@ class FiniteVolumes(Solver):
             return str(reason)
         return None
 
-    def passes(self, statement: Statement, task: Task) -> "VolumePasses":
-        """The passes of a solve, none of which has been made. Its modules are imported only now."""
+    def discretise(self, statement: Statement, tol: float) -> "CellAverages":
+        """The balance laws on a first, coarse grid. Their modules are imported only now."""
         from pdsl.compiler.conservation.form import conservation_form
-        from pdsl.solvers.finite_volumes.passes import VolumeOptions, VolumePasses
+        from pdsl.solvers.finite_volumes.discretisation import CellAverages, first_counts
 
-        options = VolumeOptions(self.cells, self.compiled, self.memory_gb or default_limit_gb())
-        return VolumePasses(conservation_form(statement), options, task)
-
-    def candidates(self, statement: Statement, task: Task) -> Candidates:
-        return self.passes(statement, task).candidates()
-
-    def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
-        """One pass, for the trials of a fit, on the grid that met tol at the first trial.
-
-        On one grid the error changes smoothly with the unknowns, and so cancels in their differences. None if the pass
-        fails; a checked solve then says why.
-        """
-        from pdsl.solvers.finite_volumes.march import MarchFailure
-
-        key = (task.tol, tuple(statement.domain.items()), tuple(relation.written for relation in statement.relations))
-        passes = self.passes(statement, task)
-        try:
-            if key in self._resolutions:
-                return passes.repeat(self._resolutions[key])
-            fields, self._resolutions[key] = passes.until_estimated()
-        except (MarchFailure, Stalled):
-            return None
-        return fields
-
-    @cached_property
-    def _resolutions(self) -> dict[object, "Resolution"]:
-        """The grids that have met a tol, by the problem without the values of its parameters."""
-        return {}
+        memory_gb = self.memory_gb or default_limit_gb()
+        return CellAverages(
+            conservation_form(statement), tol, self.compiled, memory_gb, first_counts(statement, self.cells)
+        )

@@ -36,7 +36,7 @@ from pdsl.solvers.inverse.forward_model import ForwardModel, Prediction, Unsolva
 from pdsl.solvers.inverse.frozen import FrozenDiscretisation
 from pdsl.solvers.inverse.observation import Sensor
 from pdsl.solvers.inverse.structure import at_generic_values, is_affine
-from pdsl.solvers.refinement import solve_pass
+from pdsl.solvers.refinement.adaptive import solve_pass
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.given_steps import RadauSteps
 

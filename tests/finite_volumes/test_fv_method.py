@@ -103,9 +103,9 @@ def test_what_it_cannot_take_is_refused(equation, words):
 
 def last_state(name, compiled=False, device="cpu"):
     statement = Problem.load(name).statement
-    result = FiniteVolumes(compiled=compiled).passes(statement, Task(1e-2, device=device)).solve(0.25)
+    result = FiniteVolumes(cells=10, compiled=compiled).discretise(statement, 1e-2).march(Task(1e-2, device=device))
     axes = [np.linspace(*ends, 50) for ends in statement.domain.values()]
-    return result.back_end, [field.on_grid(axes) for field in result.fields.values()]
+    return result.details["loops"], [field.on_grid(axes) for field in result.fields.values()]
 
 
 def on_a_pretend_device(name):

@@ -187,8 +187,9 @@ def test_the_scheme_is_of_second_order_where_the_solution_is_smooth():
     exact = np.ones_like(x)
     for _ in range(60):
         exact = 1 + np.sin(np.pi * (x - 0.3 * exact)) / 2
-    passes = FiniteVolumes().passes(statement, Task(1e-3))
-    coarse, fine = (mean_error(passes.solve(k).fields["u"].at([x, 0.3 + 0 * x]), exact) for k in (2, 4))
+    first = FiniteVolumes().discretise(statement, 1e-3)
+    fields = (first.refined_by(ratio, {}).march(Task(1e-3)).fields["u"] for ratio in (2, 4))
+    coarse, fine = (mean_error(field.at([x, 0.3 + 0 * x]), exact) for field in fields)
     assert coarse / fine > 3.6
 
 

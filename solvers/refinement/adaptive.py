@@ -1,7 +1,4 @@
-"""Passes over a problem, each finer everywhere than the last, so that their difference measures the error.
-
-This is Runge's principle, as used in COLSYS (Ascher, Christiansen and Russell, Math. Comp. 33, 1979). Within a pass the
-mesh and the steps adapt to a target, which falls from one pass to the next.
+"""The passes of a `Discretisation`. Within each the mesh and the steps adapt to a target, which falls to the next.
 
 A pass is one solve of the whole problem, and its `Level` holds its settings. `system` is the discrete equations on one
 mesh. A march is an integration in time, or along the coordinate that plays its part. The audit tests an answer against
@@ -19,16 +16,16 @@ import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.auxiliary_fields import stated_fields
-from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ConvergenceError
 from pdsl.results.work import Work
-from pdsl.solvers.base import Candidate, Candidates, Stalled
+from pdsl.solvers.base import Candidate, Stalled
 from pdsl.solvers.discretisation.estimator import ErrorEstimator
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
+from pdsl.solvers.refinement.loop import Refinement
 from pdsl.solvers.steady.adaptive import RefinementFailure, solve_steady
 from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.breakdown import Breakdown
@@ -36,14 +33,12 @@ from pdsl.solvers.transient.clock import with_cuts
 from pdsl.solvers.transient.marching import solve_marching
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult
 
-_MOST_PASSES = 20
 _AIM = 1 / 3  # of tol: the first pass's target, at which the second is usually accepted
 _TIGHTENING = 8  # of the target, from one pass to the next. Without a mesh passes are cheap, and it is squared.
 _TIGHT_TOL = 3e-8  # below it a rough pass comes first, which costs little and leaves an answer if time runs out
 _ROUGH_TARGET = 1e-4
 _AMPLIFIED = 1e-12  # a rounding error that ends up smaller has hardly grown
 _LEAST_TARGET = 1e-14  # about fifty rounding errors
-_SAME_ENDING = 0.05  # two breakdowns whose times differ by less than this share are the solution's own
 _CONFIRMING_TARGET = 1e-6  # of the adaptive march that confirms a breakdown on a mesh that the user has fixed
 
 
@@ -69,20 +64,7 @@ def solve_pass(
     return solve_steady(level, system, previous)
 
 
-def refine(system: Discretisation, level: Level, own_solver: PassSolver | None = None) -> Candidates:
-    """Yields the answer of each pass. `system` and `level` are those of the first, whose target is set here."""
-    passes = _Passes(system, level, own_solver)
-    for _ in range(_MOST_PASSES):
-        if result := passes.solve():
-            defects: list[Defect] = []
-            estimate = yield passes.candidate(result, defects)
-            passes.estimator.best = min(passes.estimator.best, estimate)
-            passes.build_on(result, defects)
-        passes.tighten()
-    raise Stalled(f"It did not settle in {_MOST_PASSES} refinements.{passes.estimator.advice()}")
-
-
-class _Passes:
+class AdaptiveRefinement(Refinement[PassResult, Candidate]):
     """What one pass hands to the next."""
 
     def __init__(self, system: Discretisation, level: Level, own_solver: PassSolver | None) -> None:
@@ -90,6 +72,7 @@ class _Passes:
 
         `own_solver` replaces the shared Newton and Radau solvers, if the method has such a scheme.
         """
+        super().__init__(system.plan.march.start if system.plan.march else 0.0)
         self.first = system
         self.system = system
         self.plan = system.plan
@@ -101,7 +84,7 @@ class _Passes:
         self.estimator = ErrorEstimator(system, halving=bool(own_solver) or not level.adaptive)
         self.previous: PassResult | None = None
         self.finished: PassResult | None = None  # a pass that was complete when the solve was saved
-        self.endings: list[Breakdown] = []  # of the passes since the last that came through
+        self.defects: list[Defect] = []  # that the audit has found in the last pass
         self.stops = np.empty(0)  # where the audit has asked for steps to end
         self.memo = Memo() if system.saved() is None else self.task.memo
         if self.memo.saved:
@@ -137,27 +120,34 @@ class _Passes:
         if self.own_solver:
             self.own_solver.restore(saved["steps"], self.first)
 
-    def solve(self) -> PassResult | None:
-        """Solves the next pass, and offers its result to the checkpoint.
-
-        None if it breaks down, and a finer one must confirm that.
-        """
+    def solve(self) -> PassResult:
+        """Solves the next pass, and offers its result to the checkpoint."""
         state = dict(self._saved())
         try:
             result = self.finished or self._solve(replace(self.level, memo=self.memo.part("pass", state.copy)))
         except RefinementFailure as failure:
-            raise Stalled(f"{failure}{self.estimator.advice()}") from None
-        except Breakdown as breakdown:
-            self.endings.append(breakdown)
-            if self.level.adaptive:
-                _judge_endings(self.plan, self.endings)
-            elif confirmed := self._adaptive_ending():  # a mesh that is held coarse can blow up by itself
-                raise ConvergenceError(str(confirmed)) from None
-            return None
+            raise Stalled(f"{failure}{self.advice}") from None
         steps = self.own_solver and self.own_solver.saved()
         self.memo.keep(partial(dict, state, finished=result.saved(), steps=steps))
         self.finished = None
         return result
+
+    def judge_endings(self) -> None:
+        """Also raises if each pass ends sooner than the last. A mesh that is held coarse can blow up by itself."""
+        assert self.plan.march
+        if not self.level.adaptive:
+            if confirmed := self._adaptive_ending():
+                raise ConvergenceError(str(confirmed)) from None
+            return
+        super().judge_endings()
+        spans = self.spans
+        if self.plan.grid and len(spans) > 2 and spans[-3] > spans[-2] > spans[-1]:
+            raise Stalled(
+                f"Each finer grid breaks down sooner, the last at {self.plan.march.coordinate} = "
+                f"{self.endings[-1].time:.4g}, as happens where diffusion turns negative. If a diffusivity vanishes "
+                "with the solution, keep it from changing sign, as in diff(abs(u)*u_x, x), and allow a tol of about "
+                "1e-2."
+            ) from None
 
     def _solve(self, level: Level) -> PassResult:
         """One pass, by the method's own scheme if it has one, and otherwise by the shared solvers."""
@@ -176,24 +166,25 @@ class _Passes:
             return breakdown
         return None
 
-    def candidate(self, result: PassResult, defects: list[Defect]) -> Candidate:
+    def proposal(self, result: PassResult) -> Candidate:
         """The pass's result as a candidate for the driver, to be compared with the pass before.
 
         What the audit finds in it is added to `defects`.
         """
+        self.defects = []
         fields = self._own(result)
         comparison = self.estimator.compare(result.system, fields, trusted=self.solvability.passes(result))
         if comparison and not self.plan.grid and (rounding := _rounding(result)):  # on a mesh it shows by itself
             comparison = replace(comparison, margin=comparison.margin + rounding.error)
         details = {**result.details, **result.system.details}
         details.pop("notes", None)
-        return Candidate(fields, lambda: comparison, details, tuple(result.notes), revisit=defects.extend)
+        return Candidate(fields, lambda: comparison, details, tuple(result.notes), revisit=self.defects.extend)
 
     def _own(self, result: PassResult) -> dict[str, Field]:
         """The fields without the multipliers and the auxiliary ones."""
         return {name: result.fields[name] for name in stated_fields(self.plan.statement)}
 
-    def build_on(self, result: PassResult, defects: Sequence[Defect]) -> None:
+    def build_on(self, result: PassResult) -> None:
         """Makes a result that was not good enough the start of the next pass, refined at any defects or kinks.
 
         Raises Stalled if the passes have stopped making progress.
@@ -201,11 +192,10 @@ class _Passes:
         self._check_rounding(_rounding(self.previous), _rounding(result))
         self.previous = result
         self.system = self.first.with_mesh_of(result.system)
-        self.endings = []
-        if defects:
-            self._revisit(defects)
+        if self.defects:
+            self._revisit(self.defects)
             return
-        self.estimator.check_progress()
+        self.estimator.check_progress(self.advice)
         self.level = replace(self.level, deviations=result.deviations)
         if self.level.adaptive:
             self.system = self.system.after_pass(result.fields, has_compared=bool(self.estimator.changes))
@@ -215,13 +205,13 @@ class _Passes:
         if not (before and now and self.plan.march and min(before.error, now.error) > self.task.tol):
             return
         if now.error < _AMPLIFIED:
-            raise self.estimator.stall()
+            raise self.estimator.stall(self.advice)
         share = f"{now.error:.0e} of" if now.error < 1 else "more than"
         raise Stalled(
             f"Its equations amplify a rounding error in {now.field} near {self.plan.march.coordinate} = {now.time:.4g} "
             f"to {share} the solution's own variation. Either the solution is chaotic, or it stays within rounding of "
             "a state that is unstable. End the domain earlier, or write the equations for the distance from that "
-            f"state.{self.estimator.advice()}"
+            f"state.{self.advice}"
         )
 
     def _revisit(self, defects: Sequence[Defect]) -> None:
@@ -248,7 +238,7 @@ class _Passes:
         level = self.level
         exhausted = level.target < _LEAST_TARGET and level.adaptive and not (self.endings or self.own_solver)
         if exhausted and self.estimator.changes:
-            raise self.estimator.stall()
+            raise self.estimator.stall(self.advice)
         target = min(self.aim, level.target / (_TIGHTENING if self.plan.grid else _TIGHTENING**2))
         self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=self.system.stages[1])
         if not (self.own_solver and level.adaptive):
@@ -259,20 +249,6 @@ class _Passes:
 def _rounding(result: PassResult | None) -> AmplifiedRounding | None:
     """What a march's dynamics make of one rounding error. None for a steady pass, or where it is not known."""
     return result.rounding if isinstance(result, MarchResult) else None
-
-
-def _judge_endings(plan: Plan, endings: list[Breakdown]) -> None:
-    """Raises once passes agree on where the solution ends, or each ends sooner than the last."""
-    assert plan.march
-    spans = [abs(ending.time - plan.march.start) for ending in endings]
-    if len(spans) > 1 and abs(spans[-1] - spans[-2]) <= _SAME_ENDING * spans[-1]:
-        raise ConvergenceError(str(endings[-1])) from None
-    if plan.grid and len(spans) > 2 and spans[-3] > spans[-2] > spans[-1]:
-        raise Stalled(
-            f"Each finer grid breaks down sooner, the last at {plan.march.coordinate} = {endings[-1].time:.4g}, as "
-            "happens where diffusion turns negative. If a diffusivity vanishes with the solution, keep it from "
-            "changing sign, as in diff(abs(u)*u_x, x), and allow a tol of about 1e-2."
-        ) from None
 
 
 def _restored_result(saved: Work | None, system: Discretisation) -> PassResult | None:
