@@ -1,10 +1,9 @@
 """How often the 95% interval of a cooling rate holds the truth when the noise is not white, with default settings."""
 
-import argparse
-
 import numpy as np
 
-from pdsl import PdslError, Problem
+from benchmarks.inverse.draws import options, unrefused
+from pdsl import Problem
 
 RATE = 0.3
 NOISE = 0.1
@@ -73,22 +72,14 @@ def solved(data):
 
 def study(name, draws):
     """The share of the intervals that hold the truth, the RMS error over the mean stated one, and the refusals."""
-    estimates = []
-    for seed in range(draws):
-        try:
-            estimates.append(solved(KINDS[name](np.random.default_rng(seed))).parameters["k"])
-        except PdslError:
-            continue
+    estimates = unrefused(lambda generator: solved(KINDS[name](generator)).parameters["k"], draws)
     covered = np.mean([lower <= RATE <= upper for lower, upper in (estimate.interval() for estimate in estimates)])
     error = np.sqrt(np.mean([(estimate.value - RATE) ** 2 for estimate in estimates]))
     return covered, error / np.mean([estimate.stderr for estimate in estimates]), draws - len(estimates)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", default=list(KINDS))
-    parser.add_argument("--draws", type=int, default=200)
-    arguments = parser.parse_args()
+    arguments = options(__doc__, KINDS).parse_args()
     print("| noise | coverage | RMS error over the stated | refused |\n|---|---|---|---|")
     for name in arguments.names:
         covered, ratio, refused = study(name, arguments.draws)

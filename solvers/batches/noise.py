@@ -17,7 +17,10 @@ from pdsl.language.names import Names
 from pdsl.language.quantities import columns_in_noise
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
+from pdsl.language.unknowns import counted_columns
 from pdsl.solvers.batches.layout import OutputLayout
+
+_MOST_COUNTS = 1e15  # beyond which floats hardly hold whole numbers, and the Gaussian limit is as good
 
 
 class StatedNoise:
@@ -39,6 +42,7 @@ class StatedNoise:
         elif not statement.noise.keys() & layout.fields:
             raise ProblemError("the problem states no noise for its fields. Give some, such as 0.1 or '1%'.")
         self._layout = layout
+        self._counted = [layout.fields.index(name) for name in counted_columns(statement.source, layout.fields)]
         places = [symbol(name) for name in [layout.time or "", *layout.grid]]
         self._kernels = [
             Kernel(statement, [statement.noise.get(name, 0)], [symbol(name), *places]) for name in layout.fields
@@ -54,6 +58,15 @@ class StatedNoise:
         for index, kernel in enumerate(self._kernels):
             result[..., index] = np.abs(kernel(values[..., index], *places)[0])
         return result
+
+    def drawn(self, values: Floats, times: Floats, generator: np.random.Generator) -> Floats:
+        """Readings of these values: whole counts where the noise is `poisson`, and elsewhere with Gaussian errors."""
+        readings = values + self.deviations(values, times) * generator.standard_normal(values.shape)
+        for index in self._counted:
+            means = values[..., index]
+            drawable = means < _MOST_COUNTS  # not so a NaN, as outside a region
+            readings[..., index][drawable] = generator.poisson(np.maximum(means[drawable], 0))
+        return np.asarray(readings)
 
 
 def is_none(noise: Any) -> bool:

@@ -94,7 +94,7 @@ def simulate(
     if stated:
         generator = np.random.default_rng(errors)
         for part in (made.values[block] for block in blocks(made.values)):
-            part += stated.deviations(part, layout.times[None]) * generator.standard_normal(part.shape)
+            part[...] = stated.drawn(part, layout.times[None], generator)
     notes = {**made.notes, "seed": task.seed, "tol": task.tol, "problem": json.dumps(statement.source)}
     dataset = to_dataset(statement, replace(made, notes=notes))
     if target:

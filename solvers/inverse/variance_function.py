@@ -5,6 +5,10 @@ each sensor. It is fitted by scoring on the restricted likelihood: Verbyla, Mode
 maximum likelihood and diagnostics, Journal of the Royal Statistical Society B 55 (1993). It is kept only if the
 differences of neighbouring residuals bear it out, since a smooth flaw of the model leaves those as they are.
 
+A short record cannot bear out a spline. It can still tell equal deviations from those of most instruments, which are in
+proportion to the value above a floor: Rocke and Lorenzato, A two-component model for measurement error in analytical
+chemistry, Technometrics 37 (1995). The Bayes factor decides, and the variances are averaged over the possible floors.
+
 A reading is one measured value, and a column is all those of one quantity. A deviation is the standard deviation of a
 reading's noise. The floor is the least one that may be estimated, relative to the spread of a column's readings.
 """
@@ -22,6 +26,7 @@ from pdsl.solvers.inverse.forward_model import Prediction
 from pdsl.solvers.inverse.likelihood import Likelihood, RelativeDeviations
 
 _LEAST_FREEDOM = 9  # readings beyond the unknowns: fewer cannot show how their size varies
+_LEAST_FREEDOM_TO_COMPARE = 3  # with fewer, a residual that is small by chance would decide
 _MOST_READINGS = 4000  # of a column, spread evenly: they give its variance function to a few percent
 _KNOTS = (2, 3, 5, 9)  # of the splines that are tried
 _READINGS_A_KNOT = 8  # at least, and for each sensor
@@ -31,6 +36,9 @@ _QUANTILES = 65  # between which a rank is interpolated
 _BINS = 4  # of the cheap first test, which spares most columns the rest
 _HINT = 1e-2  # the chances that noise of one size passes that test,
 _SIGNIFICANT = 1e-3  # and the last
+_TURNING_SIZES = (0.3, 0.1, 0.03, 0.001)  # of the largest fitted value, below which proportional noise stops falling
+# The prior odds on equal deviations. A false alarm costs a white record no coverage, and a miss costs the other much.
+_ODDS_ON_EQUAL = 2.0
 _CAP = 9.0  # variances: a larger square counts only by its logarithm, so that outliers are not taken for noise
 _CAPPED_MEAN = 0.995  # of a Gaussian square that is cut off there
 _MEDIAN_SQUARE = 0.455  # of a Gaussian error, in variances
@@ -54,15 +62,21 @@ class _Covariate(NamedTuple):
         return np.interp(self.values, distinct, places)
 
 
-def relative_deviations(likelihood: Likelihood, prediction: Prediction, kept: Flags) -> RelativeDeviations | None:
-    """The relative size of every reading's noise, as those that are `kept` show it. None if each column has one."""
+def relative_deviations(
+    likelihood: Likelihood, prediction: Prediction, kept: Flags, unsuspected: Flags
+) -> RelativeDeviations | None:
+    """The relative size of every reading's noise, as those that are `kept` show it. None if each column has one.
+
+    One outlier could pass for noise in proportion, so that is judged by the `unsuspected` readings alone.
+    """
     factors = np.ones(len(kept))
     parameters = 0
     notes = []
     order = np.concatenate(likelihood.in_order)
     for column in np.flatnonzero(likelihood.estimated):
         rows = order[likelihood.column[order] == column]
-        if found := _variance_function(likelihood, prediction, rows, kept[rows]):
+        found = _spline(likelihood, prediction, rows, kept[rows])
+        if found := found or _two_components(likelihood, prediction, rows, unsuspected[rows]):
             deviations, count, words = found
             factors[rows] = deviations / np.sqrt(np.mean(deviations**2))
             parameters += count
@@ -73,24 +87,21 @@ def relative_deviations(likelihood: Likelihood, prediction: Prediction, kept: Fl
     return RelativeDeviations(factors, parameters, tuple(notes)) if notes else None
 
 
-def _variance_function(
+def _spline(
     likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
 ) -> tuple[Floats, int, str] | None:
     """The deviations of one column's rows, the count of their further parameters, and what they follow in words.
 
     None if they are not significantly unequal. The rows are in the order of each sensor's record.
     """
-    sample = np.flatnonzero(kept)[:: -(-len(rows) // _MOST_READINGS)]
-    residuals = likelihood.readings[rows[sample]] - prediction.fitted[rows[sample]]
-    least = _ABOVE_THE_FLOOR * likelihood.floor * likelihood.spreads[likelihood.column[rows[0]]]
+    sample, residuals, least = _sampled(likelihood, prediction, rows, kept)
     if len(sample) < _LEAST_FREEDOM or np.std(residuals) < least:
         return None
     hints = [(*_hint(own, sample, residuals), own) for own in _covariates(likelihood, prediction.fitted, rows, sample)]
     _, chance, covariate = min(hints, key=lambda hint: hint[0])
     if chance > _HINT:
         return None
-    jacobian = prediction.jacobian[rows[sample]]
-    directions = linalg.orth(jacobian / (np.linalg.norm(jacobian, axis=0) + np.finfo(float).tiny))
+    directions = _directions(prediction.jacobian[rows[sample]])
     if len(sample) - directions.shape[1] < _LEAST_FREEDOM:
         return None
     fits = []
@@ -101,6 +112,63 @@ def _variance_function(
     _, size, deviations, refitted = min(fits, key=lambda fit: fit[0])
     is_significant = _gain_in_differences(refitted, deviations[sample]) > special.chdtri(size - 1, _SIGNIFICANT) / 2
     return (deviations, size - 1, covariate.words) if is_significant else None
+
+
+def _two_components(
+    likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
+) -> tuple[Floats, int, str] | None:
+    """As `_spline`, for deviations in proportion to the fitted value. None if equal ones are about as likely."""
+    sample, residuals, least = _sampled(likelihood, prediction, rows, kept)
+    sizes = np.abs(prediction.fitted[rows])
+    if len(sample) <= _LEAST_FREEDOM_TO_COMPARE or np.std(residuals) < least or not sizes.any():
+        return None
+    directions = _directions(prediction.jacobian[rows[sample]])
+    freedom = len(sample) - directions.shape[1]
+    if freedom < _LEAST_FREEDOM_TO_COMPARE:
+        return None
+
+    def restricted_cost(shape: Floats) -> tuple[float, Floats]:
+        """The negative restricted log-likelihood of deviations in these proportions, and the residuals over them."""
+        scaled, _, log_volume = _refitted(directions, residuals, 1 / shape)
+        return freedom / 2 * np.log(scaled @ scaled) + np.log(shape).sum() + log_volume, scaled
+
+    shapes = np.hypot(sizes / sizes.max(), np.array(_TURNING_SIZES)[:, None])
+    costs, scaled = map(np.array, zip(*(restricted_cost(shape[sample]) for shape in shapes)))
+    # Residuals that follow each other, as under a flaw of the model, are worth fewer independent ones.
+    likeliest = scaled[costs.argmin()]
+    correlation = max(float(likeliest[1:] @ likeliest[:-1] / (likeliest @ likeliest)), 0.0)
+    gains = (restricted_cost(np.ones(len(sample)))[0] - costs) * _efficiency_of_squares(correlation)
+    if not special.logsumexp(gains, b=1 / len(gains)) > np.log(_ODDS_ON_EQUAL):
+        return None
+    variances = np.square(shapes) * np.square(scaled).sum(axis=1, keepdims=True) / freedom
+    return np.sqrt(special.softmax(gains) @ variances), 1, "with its size"
+
+
+def _sampled(
+    likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
+) -> tuple[np.ndarray, Floats, float]:
+    """Which of one column's rows are used to tell, their residuals, and the least deviation that is surely noise."""
+    sample = np.flatnonzero(kept)[:: -(-len(rows) // _MOST_READINGS)]
+    residuals = likelihood.readings[rows[sample]] - prediction.fitted[rows[sample]]
+    least = _ABOVE_THE_FLOOR * likelihood.floor * likelihood.spreads[likelihood.column[rows[0]]]
+    return sample, residuals, float(least)
+
+
+def _directions(jacobian: Floats) -> Floats:
+    """An orthonormal basis of the changes that the unknowns can make to the fitted values."""
+    return np.asarray(linalg.orth(jacobian / (np.linalg.norm(jacobian, axis=0) + np.finfo(float).tiny)))
+
+
+def _refitted(directions: Floats, residuals: Floats, weights: Floats) -> tuple[Floats, Floats, float]:
+    """The weighted residuals and leverages of a fit along `directions`, and its term of the restricted cost."""
+    orthonormal, triangle = np.linalg.qr(directions * weights[:, None])
+    left = residuals * weights - orthonormal @ (orthonormal.T @ (residuals * weights))
+    return left, np.square(orthonormal).sum(axis=1), float(np.log(np.abs(np.diag(triangle))).sum())
+
+
+def _efficiency_of_squares(correlation: float) -> float:
+    """What a square tells of the variance in a series with this correlation between neighbours, over a white one's."""
+    return (1 - correlation**2) / (1 + correlation**2)
 
 
 def _covariates(likelihood: Likelihood, fitted: Floats, rows: np.ndarray, sample: np.ndarray) -> Iterator[_Covariate]:
@@ -157,15 +225,14 @@ def _most_likely(basis: Floats, directions: Floats, residuals: Floats, least: fl
     to_knots = np.linalg.pinv(basis)
     for _ in range(_STEPS):
         weights = np.exp(-basis @ heights / 2)
-        orthonormal, triangle = np.linalg.qr(directions * weights[:, None])
-        standardised = residuals * weights - orthonormal @ (orthonormal.T @ (residuals * weights))
-        expected = _CAPPED_MEAN * (1 - np.square(orthonormal).sum(axis=1))
+        standardised, leverages, log_volume = _refitted(directions, residuals, weights)
+        expected = _CAPPED_MEAN * (1 - leverages)
         step = np.clip(to_knots @ (np.minimum(standardised**2, _CAP) - expected), -1, 1)
         moved = np.maximum(heights + step, 2 * np.log(least))
         if np.abs(moved - heights).max() < _SETTLED:
             break
         heights = moved
-    cost = _capped(standardised**2).sum() / 2 - np.log(weights).sum() + np.log(np.abs(np.diag(triangle))).sum()
+    cost = _capped(standardised**2).sum() / 2 - np.log(weights).sum() + log_volume
     return float(cost), heights, standardised / weights
 
 
@@ -185,7 +252,7 @@ def _gain_in_differences(residuals: Floats, deviations: Floats) -> float:
     scaled = differences / sizes
     correlation = float(scaled[1:] @ scaled[:-1] / (scaled @ scaled))
     # Differences of white noise are correlated only with their neighbours. Those of a smooth curve are with all.
-    efficiency = 1 / (1 + 2 * correlation**2) if correlation < 0 else (1 - correlation**2) / (1 + correlation**2)
+    efficiency = 1 / (1 + 2 * correlation**2) if correlation < 0 else _efficiency_of_squares(correlation)
     return efficiency * (cost(np.ones(len(sizes))) - cost(sizes))
 
 

@@ -136,6 +136,15 @@ def test_noise_models(oscillator, noise, deviation):
     assert float(((noisy - clean) / deviation(clean)).std()) == pytest.approx(1, abs=0.04)
 
 
+def test_poisson_noise_gives_counts():
+    keys = {"domain": {"t": [0, 2]}, "fields": "N", "equations": "N' = -k*N", "conditions": "N(0) = 4"}
+    problem = pdsl.Problem(**keys, unknowns={"k": {"range": [0.5, 1]}})
+    means, counts = (problem.simulate(runs=200, dt=0.1, noise=model).N.values for model in (None, "poisson"))
+    assert (counts == counts.round()).all() and counts.min() == 0
+    assert np.mean((counts - means) ** 2 / means) == pytest.approx(1, abs=0.08)
+    assert np.mean(counts == 0) == pytest.approx(np.exp(-means).mean(), abs=0.02)
+
+
 def test_runs_on_disk_are_those_in_memory(oscillator, tmp_path):
     streamed = oscillator.simulate(runs=20, dt=0.1, memory_gb=1e-6, output=tmp_path / "runs.nc")
     owner = streamed.x.values

@@ -5,7 +5,7 @@ import pytest
 from scipy import linalg, optimize
 
 import pdsl
-from benchmarks.inverse import noise_models
+from benchmarks.inverse import default_coverage, noise_models
 from benchmarks.inverse.noise_models import COOLING, EVEN, KINDS, RATE, cooling, solved
 from pdsl.solvers.inverse import multistart
 from pdsl.solvers.inverse.correlation import CommonMode, SerialCorrelation, _Series
@@ -107,3 +107,9 @@ def test_a_noisier_stretch_holds_no_outliers():
 def test_intervals_cover(kind):
     covered, ratio, refused = noise_models.study(kind, 20)
     assert covered >= 0.85 and 0.6 < ratio < 1.5 and not refused
+
+
+@pytest.mark.slow
+def test_intervals_cover_in_a_short_record_with_noise_in_proportion():
+    covered, *_, refused = default_coverage.study("proportional", 25, 12)
+    assert covered.min() >= 0.84 and not refused  # the usual errors of least squares cover 0.6 to 0.7
