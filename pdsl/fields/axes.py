@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+import scipy  # which loads scipy.fft, slow to import, when it is first used
 from numpy.typing import NDArray
-from scipy import fft
 
 from pdsl.numerics.polynomials import Floats, Nodes, basis, to_legendre
 from pdsl.numerics.stencils import Stencil, along
@@ -134,7 +134,7 @@ class FourierAxis:
         """The weights of all nodes at each point, in the interpolant with each mode multiplied by its factor."""
         phases = np.ones((len(points), len(factors)), complex)
         phases[:, 1:] = np.exp(-1j * self.wavenumbers[1] * (points - self.edges[0]))[:, None]
-        return fft.irfft(np.cumprod(phases, axis=1) * factors, self.size)
+        return scipy.fft.irfft(np.cumprod(phases, axis=1) * factors, self.size)
 
     def stencil(self, points: Floats, order: int = 0) -> Stencil:
         """The matrix from the nodes' values to a derivative at the points."""
@@ -148,7 +148,7 @@ class FourierAxis:
     def tails(self, values: Floats, axis: int) -> Floats:
         """Along one axis, the energy of the highest modes: a measure of what the nodes leave out."""
         top = np.arange(min(int(_HIGH_MODES * self.size), self.size // 2 - 2), self.size // 2 + 1)
-        modes = fft.rfft(values, axis=axis, norm="forward").take(top, axis)
+        modes = scipy.fft.rfft(values, axis=axis, norm="forward").take(top, axis)
         return 2 * (np.square(modes.real) + np.square(modes.imag)).sum(axis, keepdims=True)
 
 

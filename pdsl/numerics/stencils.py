@@ -9,8 +9,9 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import scipy  # which loads scipy.fft, slow to import, when it is first used
 from numpy.typing import NDArray
-from scipy import fft, sparse
+from scipy import sparse
 
 from pdsl.numerics import arrays
 from pdsl.numerics.polynomials import Floats
@@ -158,7 +159,7 @@ class Circulant(Stencil):
     @cached_property
     def _all_taps(self) -> Sequence[tuple[int, float]]:
         """The offset and weight of every tap, from the symbol if they were not given."""
-        return self.taps or list(zip(-np.arange(self.size), fft.irfft(self.symbol, self.size)))
+        return self.taps or list(zip(-np.arange(self.size), scipy.fft.irfft(self.symbol, self.size)))
 
     @cached_property
     def index(self) -> NDArray[np.intp]:  # type: ignore[override]
@@ -183,7 +184,7 @@ class Circulant(Stencil):
             return super().apply(array, axis)
         shape = (-1, *[1] * (array.ndim - 1 - axis))
         if on_numpy:
-            return fft.irfft(fft.rfft(array, axis=axis) * self.symbol.reshape(shape), self.size, axis=axis)
+            return scipy.fft.irfft(scipy.fft.rfft(array, axis=axis) * self.symbol.reshape(shape), self.size, axis=axis)
         import torch
 
         spectrum = torch.fft.rfft(array, dim=axis) * self._tensor(self.symbol, array).reshape(shape)

@@ -17,7 +17,7 @@ from itertools import pairwise, product
 from math import ceil
 
 import numpy as np
-from scipy.fft import next_fast_len
+import scipy  # which loads scipy.fft, slow to import, when it is first used
 
 from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import all_switches, breaks
@@ -160,7 +160,7 @@ def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
 
 def _fast_length(count: float) -> int:
     """An even number of nodes, at least this, whose Fourier transform is quick."""
-    return 2 * next_fast_len(int(np.ceil(count / 2)), real=True)
+    return 2 * scipy.fft.next_fast_len(int(np.ceil(count / 2)), real=True)
 
 
 def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:

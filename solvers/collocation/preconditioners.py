@@ -19,7 +19,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from scipy import fft
+import scipy  # which loads scipy.fft, slow to import, when it is first used
 
 from pdsl.compiler.grid.jacobian import JacobianTerm
 from pdsl.compiler.grid.mesh import GAUSS
@@ -83,9 +83,9 @@ class FourierAverage:
 
         def solve(right: Array) -> Array:
             """Transforms the right-hand sides, applies each mode's inverse symbol, and transforms back."""
-            modes = fft.fftn(right.reshape(len(right), fields, *self.shape), axes=axes)
+            modes = scipy.fft.fftn(right.reshape(len(right), fields, *self.shape), axes=axes)
             modes = (inverses * modes[:, None]).sum(axis=2) if fields > 1 else inverses[:, 0] * modes
-            result = fft.ifftn(modes, axes=axes, overwrite_x=True).reshape(right.shape)
+            result = scipy.fft.ifftn(modes, axes=axes, overwrite_x=True).reshape(right.shape)
             return result if np.iscomplexobj(right) else result.real
 
         return solve

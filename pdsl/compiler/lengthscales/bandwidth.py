@@ -13,8 +13,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 import numpy as np
+import scipy  # which loads scipy.fft, slow to import, when it is first used
 import sympy
-from scipy import fft
 from sympy import Expr
 
 from pdsl.compiler.frozen_coefficients import frozen
@@ -79,7 +79,7 @@ def _highest_mode(statement: Statement, formula: Expr, name: str, tolerance: flo
             with np.errstate(all="ignore"):
                 yield np.atleast_2d(kernel(start + period * shares, *places)[0])
 
-    count = _SAMPLES_PER_CELL * fft.next_fast_len(math.ceil(period / np.diff(edges[name]).min()), real=True)
+    count = _SAMPLES_PER_CELL * scipy.fft.next_fast_len(math.ceil(period / np.diff(edges[name]).min()), real=True)
     while count <= _MOST_SAMPLES_ALONG and count * line_count <= _MOST_SAMPLES:
         amplitudes, least, most = _spectrum(sampled(np.arange(count) / count))
         negligible = tolerance * (most - least) + _ROUNDING * max(-least, most)
@@ -98,6 +98,6 @@ def _spectrum(batches: Iterator[Floats]) -> tuple[Floats, float, float]:
     amplitudes = np.zeros(1)
     least, most = np.inf, -np.inf
     for values in batches:
-        amplitudes = np.maximum(amplitudes, np.abs(fft.rfft(values, norm="forward")).max(axis=0))
+        amplitudes = np.maximum(amplitudes, np.abs(scipy.fft.rfft(values, norm="forward")).max(axis=0))
         least, most = np.minimum(least, values.min()), np.maximum(most, values.max())
     return amplitudes, float(least), float(most)

@@ -5,7 +5,7 @@ doing, and no fault of the mesh. A wall is a facet on the boundary or between tw
 """
 
 import numpy as np
-from scipy.spatial import KDTree
+import scipy  # which loads scipy.spatial, slow to import, when it is first used
 
 from pdsl.numerics.mesh.location import Mask
 from pdsl.numerics.mesh.mapping import CellPoints
@@ -23,7 +23,7 @@ def near_cusps(mesh: CurvedMesh, cells: Indices, reach: float = _REACH, margin: 
     if not len(cells) or not len(cusps := _cusps(mesh)):
         return np.zeros(len(cells), bool)
     lower, upper = mesh.cell_bounds
-    distances = KDTree(cusps).query((lower[cells] + upper[cells]) / 2)[0]
+    distances = scipy.spatial.KDTree(cusps).query((lower[cells] + upper[cells]) / 2)[0]
     return np.asarray(distances < (reach + 0.5) * mesh.sizes[cells] + margin)
 
 
