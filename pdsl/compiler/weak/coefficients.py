@@ -52,6 +52,7 @@ _FUNCTIONS: dict[str, Callable[..., Function]] = {
     "Abs": _magnitude,
     "sign": lambda x: ngsolve.IfPos(x, 1, ngsolve.IfPos(-x, -1, 0)),
     "Floor": ngsolve.floor,
+    "Minimum": lambda a, b: ngsolve.IfPos(a - b, b, a),
 }
 
 
