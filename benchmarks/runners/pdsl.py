@@ -18,7 +18,7 @@ def import_all():
     for module in pkgutil.walk_packages(pdsl.__path__, "pdsl."):
         if module.name.split(".")[1] in ("language", "compiler", "fields", "numerics", "solvers", "problem"):
             importlib.import_module(module.name)
-    for name in ("scipy.optimize", "scipy.stats", "sympy.sets.setexpr", "sympy.tensor.tensor", "yaml"):
+    for name in ("scipy.fft", "scipy.optimize", "scipy.stats", "sympy.sets.setexpr", "sympy.tensor.tensor", "yaml"):
         importlib.import_module(name)
     parse_line("0")
     gc.collect()

@@ -112,6 +112,8 @@ def _exp(x: Expr) -> Expr:
 
 def power(base: Expr, exponent: Expr) -> Expr:
     """`base**exponent`. sympy would work out 9^9^9 exactly, so constants are folded here, and exponents are limited."""
+    if exponent is S.NegativeOne and base.is_Integer and 0 < abs(base.p) < sys.maxsize:  # as in x/2: nothing to fold
+        return sympy.Rational(1, base.p)
     if _is_literal(base) and _is_literal(exponent):
         if base.is_negative and exponent is S.Half:
             raise ProblemError(f"{NOT_FINITE} The imaginary unit is written 1j.")

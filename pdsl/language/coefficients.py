@@ -43,6 +43,9 @@ def some_state(expression: Expr) -> dict[str, float]:
 
 def in_some_state(statement: Statement, expression: Expr) -> Evaluator:
     """The expression as a function of a point, with its jet variables in some state."""
+    if expression.is_Number:  # as most coefficients are
+        number = float(expression)
+        return lambda _: number
     function = evaluator(expression, [_extended(table) for table in statement.tables])
     values = some_state(expression)
     return (lambda point: function(ChainMap(point, values))) if values else function  # type: ignore[arg-type]

@@ -93,7 +93,7 @@ def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: 
 
     `expand` carries out derivatives, and `iterated` writes an integral over a box as nested ones along its coordinates.
     """
-    found: dict[frozenset[Expr], Relation] = {}
+    found: dict[Expr, Relation] = {}
     for label, written in _real_entries(scope, difference(lowering, line)):
         _note_reach(scope, written)
         residual = iterated(statement, scope.checked(scope.calculus.expand(written)))
@@ -104,7 +104,8 @@ def components_of(scope: Scope, statement: Statement, lowering: Lowering, line: 
         free = dependence(residual, statement.coordinates, statement.fields)
         origin = origin_of(lowering.text)
         relation = Relation(residual, iterated(statement, written), free, Frozen(), S.One, None, origin, label)
-        found.setdefault(frozenset([residual, -residual]), relation)  # a symmetric tensor repeats its components
+        if not (found and -residual in found):  # a symmetric or antisymmetric tensor repeats its components
+            found.setdefault(residual, relation)
     if not found:
         raise ProblemError("this line says nothing about the fields: none appears in it, or they cancel.")
     return list(found.values())
