@@ -6,10 +6,10 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.errors import ProblemError
-from pdsl.language.symbols import Floor, If, Indicator, Integral, Lookup, Multilinear, exp, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Integral, Lookup, Minimum, Multilinear, exp, symbol
 
 # The language's own operations, such as choices, tables and integrals, by the names under which they are saved.
-_OWN = {function.__name__: function for function in (If, Floor, Lookup, Multilinear, Indicator, Integral, exp)}
+_OWN = {function.__name__: function for function in (If, Floor, Lookup, Minimum, Multilinear, Indicator, Integral, exp)}
 _OPERATIONS = {"Add": sympy.Add, "Mul": sympy.Mul, "Pow": sympy.Pow} | _OWN
 
 

@@ -7,6 +7,7 @@ which interpolate tables; `Indicator`, which tells a mesh's volume; `Series`, a 
 expansion in cosines; and `Recovered`, which marks a term that is to be evaluated in multiple precision.
 """
 
+import re
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any
@@ -18,12 +19,13 @@ from pdsl.kernel.interval_forms import Choice, Maximum, Power
 from pdsl.kernel.multiprecision import Recovered
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import is_steep, may_overflow
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Minimum, Multilinear, Series, symbol
 
 FUNCTIONS = ("exp", "log", "sqrt", "sin", "cos", "tan", "sinh", "cosh", "tanh", "floor", "abs", "sign", "where")
 INVERSES = ("asin", "acos", "atan", "atan2", "asinh", "acosh", "atanh")
 _RENAMED = {Floor: "floor", sympy.Abs: "abs", Maximum: "maximum", Choice: "where"}
 _LARGEST_PRODUCT = 4  # whole powers up to this are written as products, since a general power is many times slower
+_LONG = 300  # operations, beyond which their arrays together may fill memory, as those of a level of many holes do
 _LARGEST_CONSTANT = 1e300  # one beyond this may have overflowed, and is left to be computed in the extended range
 
 
@@ -65,8 +67,19 @@ def compiled(expressions: tuple[Expr, ...], inputs: tuple[Expr, ...]) -> tuple[A
 
     results = ", ".join([visit(expression) for expression in expressions])
     arguments = ", ".join(f"a{i}" for i in range(len(inputs)))
-    text = "\n".join([f"def kernel({arguments}):", *lines, f"    return [{results}]"])
+    lines.append(f"    return [{results}]")
+    text = "\n".join([f"def kernel({arguments}):", *(_with_releases(lines) if len(lines) > _LONG else lines)])
     return _bytecode(text), lossy
+
+
+def _with_releases(lines: Sequence[str]) -> list[str]:
+    """The lines, with each variable deleted after its last use, so that few arrays are held at once."""
+    last_use = {name: number for number, line in enumerate(lines) for name in re.findall(r"\bv\d+\b", line)}
+    result = list(lines)
+    for name, number in last_use.items():
+        if number < len(lines) - 1:
+            result[number] += f"; del {name}"
+    return result
 
 
 @lru_cache(maxsize=512)
@@ -115,6 +128,8 @@ def _operation(node: Expr, visit: Callable[[Expr], str]) -> str:
         return ("power({}, {})" if is_steep(node.args[1]) else "{} ** {}").format(*map(visit, node.args))
     if isinstance(node, If):
         return "where(array({}) > 0, array({}), array({}))".format(*map(visit, node.args))
+    if isinstance(node, Minimum):
+        return "where(array({0} - {1}) > 0, array({1}), array({0}))".format(*map(visit, node.args))
     if isinstance(node, Lookup):
         return f"lookup({int(node.args[0])}, {int(node.args[1])}, array({visit(node.args[2])}))"
     if isinstance(node, Multilinear):

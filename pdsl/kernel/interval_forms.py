@@ -15,7 +15,7 @@ from sympy import Expr
 
 from pdsl.kernel.series import written_out
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import If, Series
+from pdsl.language.symbols import If, Minimum, Series
 
 Choice = sympy.Function("Choice")
 """An `If` that may jump."""
@@ -45,6 +45,8 @@ def _rewritten(node: Expr, terms: frozenset[Expr]) -> Expr:
         if node.args[1] + node.args[2] == 0:
             return sympy.Mul(sympy.sign(multiple), sympy.Abs(above, evaluate=False), evaluate=False)
         return Maximum(above, below) if multiple > 0 else -Maximum(-above, -below)
+    if isinstance(node, Minimum):
+        return -Maximum(-parts[0], -parts[1])
     if isinstance(node, If):
         return Choice(*parts)
     if all(new is old for new, old in zip(parts, node.args)):

@@ -19,7 +19,7 @@ from sympy import Expr
 
 from pdsl.kernel.indicators import indicator
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Minimum, Multilinear
 from pdsl.numerics import interval_functions
 
 Array = Any  # a numpy array or a number
@@ -93,6 +93,8 @@ def rounded(statement: Statement, expression: Expr, inputs: Mapping[Expr, Array]
         if not node.args:
             number = np.float64(statement.parameters[node.name] if node.is_Symbol else node)
             return Rounded(number, 0.0 if node.is_Integer else EPSILON / 2 * abs(number), {})
+        if isinstance(node, Minimum):
+            return visit(node.as_if())
         if isinstance(node, Multilinear):
             return visit(node.by_corners())
         parts = [visit(part) for part in node.args]

@@ -20,7 +20,7 @@ from sympy import Expr
 from pdsl.language.nearness import rounding_of
 from pdsl.language.numeric import Point, volume_key
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series, symbol
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Minimum, Multilinear, Series, symbol
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.interval_functions import interpolated, library
 from pdsl.numerics.intervals import Array, Interval
@@ -137,6 +137,8 @@ def enclosure(statement: Statement, expression: Expr, values: Mapping[str, Inter
             return parts[0] ** parts[1]
         if isinstance(node, If):
             return _branch(node, *parts)
+        if isinstance(node, Minimum):
+            return -library()["maximum"](-parts[0], -parts[1])
         if isinstance(node, Lookup):
             table = statement.tables[int(node.args[0])]
             return interpolated(

@@ -13,7 +13,7 @@ from sympy import Expr
 
 from pdsl.language.precise import absorbs_overflow, precise
 from pdsl.language.statement import Table
-from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Multilinear, Series
+from pdsl.language.symbols import RECIPROCALS, Floor, If, Indicator, Lookup, Minimum, Multilinear, Series
 
 Point = Mapping[str, float]  # by the names of symbols
 Evaluator = Callable[[Point], float]
@@ -70,6 +70,8 @@ def _operation(node: Expr, parts: list[Evaluator], tables: Sequence[Table]) -> E
         return lambda point: math.pow(parts[0](point), parts[1](point))
     if isinstance(node, If):
         return _branching(*parts)
+    if isinstance(node, Minimum):
+        return lambda point: _least(parts[0](point), parts[1](point))
     if isinstance(node, Lookup):
         table = tables[int(node.args[0])]
         order = int(node.args[1])
@@ -87,6 +89,11 @@ def _operation(node: Expr, parts: list[Evaluator], tables: Sequence[Table]) -> E
     if function is None:
         return lambda point: math.nan
     return lambda point: float(function(*[part(point) for part in parts]))
+
+
+def _least(first: float, second: float) -> float:
+    """The smaller number, or NaN if either is."""
+    return first if first < second or math.isnan(first) else second
 
 
 def _branching(level: Evaluator, above: Evaluator, below: Evaluator) -> Evaluator:

@@ -24,7 +24,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.one_sided import from_inside
 from pdsl.language.statement import BOUNDARY, BOX, Frozen, Relation, Statement
 from pdsl.language.surfaces import holds_normals
-from pdsl.language.symbols import If, Indicator, SpaceIntegral, jet_variables, normal
+from pdsl.language.symbols import If, Indicator, Minimum, SpaceIntegral, jet_variables, normal
 from pdsl.language.tensors import entries_of
 
 
@@ -129,6 +129,7 @@ def _outward(scope: Environment, level: Expr, sign: int) -> list[Expr]:
     A level of many holes is a nest of `If`s. Each hole is normalised by itself, which keeps the expression short.
     """
     factor, rest = level.as_coeff_Mul()
+    rest = rest.as_if() if isinstance(rest, Minimum) else rest
     if isinstance(rest, If):
         switch, *branches = rest.args
         above, below = (_outward(scope, branch, sign if factor > 0 else -sign) for branch in branches)

@@ -18,7 +18,7 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.statement import Table
-from pdsl.language.symbols import Floor, If, Lookup, Multilinear, Series
+from pdsl.language.symbols import Floor, If, Lookup, Minimum, Multilinear, Series
 
 Precise = Any  # mpmath's real number
 
@@ -50,6 +50,8 @@ def precise(expression: Expr, point: Mapping[Any, Any], tables: Sequence[Table] 
             return level if context.isnan(level) else visit(node.args[1 if level > 0 else 2])
         if isinstance(node, Series):  # an unknown function is checked at its guess
             return context.zero
+        if isinstance(node, Minimum):
+            return visit(node.as_if())
         if isinstance(node, Multilinear):
             return visit(node.by_corners())
         if isinstance(node, Lookup):

@@ -46,6 +46,7 @@ LOGIC, SUM, PRODUCT, POWER, ATOM = range(5)
 _RENAMED = {
     "Abs": "abs",
     "Min": "min",
+    "Minimum": "min",
     "Max": "max",
     "Mod": "mod",
     "Floor": "floor",

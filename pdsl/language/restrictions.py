@@ -23,7 +23,7 @@ from pdsl.language.numeric import evaluator
 from pdsl.language.places import ConditionPlace
 from pdsl.language.probing import box_points, inside
 from pdsl.language.statement import BOUNDARY, Statement
-from pdsl.language.symbols import Floor, If, Indicator, partial, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Minimum, partial, symbol
 
 _FACE_SAMPLES = 32  # enough that a level which vanishes on a tenth of a face is seen to
 
@@ -145,7 +145,7 @@ def _range_if_linear(statement: Statement, level: Expr, fixed: Mapping[str, floa
         return [name for name in dependence(expression, statement.coordinates, statement.fields) if name not in fixed]
 
     slopes = {name: partial(level, symbol(name)) for name in varying(level)}
-    if level.has(Indicator) or (slopes and (level.has(If, Floor) or any(map(varying, slopes.values())))):
+    if level.has(Indicator) or (slopes and (level.has(If, Floor, Minimum) or any(map(varying, slopes.values())))):
         return None
     corner = {**statement.parameters, **fixed, **{name: statement.domain[name][0] for name in slopes}}
     start = evaluator(level, statement.tables)(corner)

@@ -31,7 +31,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.interval_forms import kink
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import NEARNESS, Statement
-from pdsl.language.symbols import Floor, If, Indicator, symbol
+from pdsl.language.symbols import Floor, If, Indicator, Minimum, symbol
 from pdsl.numerics.bisection import Boxes
 
 Extent = tuple[tuple[float, float], ...]  # an interval for each coordinate of space
@@ -93,6 +93,9 @@ class WallFinder:
         if len(names) == 1:
             axis = statement.space.index(names[0])
             yield from (Plane(axis, value) for value in self._roots(level, names[0], extent[axis]))
+        elif isinstance(joined := level.as_coeff_Mul()[1], Minimum):
+            for part in joined.args:
+                yield from self.of_level(part, extent)
         elif terms := outermost_switches(statement, level):
             yield from self._by_branches(level, terms[0], extent)
         elif level.is_Mul:

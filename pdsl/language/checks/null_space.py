@@ -23,7 +23,7 @@ from pdsl.language.numeric import Point
 from pdsl.language.printing import to_text
 from pdsl.language.probing import domain_points, holding_points, inside
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms, normal
+from pdsl.language.symbols import Floor, If, JetVariable, Lookup, Minimum, jet_variables, nonlocal_terms, normal
 
 _ROUNDING = 1e-12  # of the terms that make up a restraint: one that is smaller has cancelled
 _ENOUGH_POINTS = 4  # a rigid motion that a smooth piece of surface allows at this many, it allows all over
@@ -171,7 +171,7 @@ class _Restraints:
             return True
         level = statement.level(relation.surface) if relation.surface else None
         pieces = [factor_of(relation, jet) for jet in values] + ([] if level is None else [level])
-        if any(piece.has(If, Floor, Lookup) for piece in pieces):
+        if any(piece.has(If, Floor, Lookup, Minimum) for piece in pieces):
             return False
         extends = any(name in statement.space for name in relation.free)
         return len(points) >= (_ENOUGH_POINTS if extends else 1)

@@ -15,7 +15,16 @@ from sympy import Expr, Symbol
 
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols.jets import jet_variables, symbol
-from pdsl.language.symbols.primitives import Convolve, Diff, If, Integral, Series, SpaceIntegral, nonlocal_terms
+from pdsl.language.symbols.primitives import (
+    Convolve,
+    Diff,
+    If,
+    Integral,
+    Minimum,
+    Series,
+    SpaceIntegral,
+    nonlocal_terms,
+)
 
 
 def partial(expression: Expr, variable: Expr) -> Expr:
@@ -55,6 +64,8 @@ def _derivative(expression: Expr, variable: Expr) -> Expr:
         return parts[1] * parts[0] ** (parts[1] - 1) * inner[0]
     if isinstance(expression, If):
         return If(parts[0], inner[1], inner[2])
+    if isinstance(expression, Minimum):
+        return If(parts[0] - parts[1], inner[1], inner[0])
     if isinstance(expression, Series):
         return sympy.Add(*(expression.along(i) * change for i, change in enumerate(inner[len(parts) // 2 + 1 :])))
     if expression.func in _PARTNERS:

@@ -40,6 +40,30 @@ def is_kink(switch: Expr) -> bool:
     return above - below in (level, -level, 2 * level)
 
 
+class Minimum(sympy.Function):
+    """`Minimum(a, b)` joins the levels of a shape that has very many walls, such as a plate with hundreds of holes.
+
+    The `If` that spells min holds each operand twice, so a tree of those grows as the square of its leaves. This one
+    stands only in levels, of which just the sign and the zeros matter, so no analysis need look for its kink.
+    """
+
+    @classmethod
+    def eval(cls, a: Expr, b: Expr) -> Expr | None:
+        return min(a, b) if a.is_Number and b.is_Number else None
+
+    def _should_evalf(self, *_: object) -> int:
+        return -1
+
+    def as_if(self) -> Expr:
+        """The same value as an `If`, for evaluators that work out each distinct node once."""
+        first, second = self.args
+        return If(first - second, second, first)
+
+    def _eval_derivative(self, variable: Symbol) -> Expr:
+        first, second = self.args
+        return If(first - second, second.diff(variable), first.diff(variable))
+
+
 class exp(sympy.Function):
     """The exponential, kept whole.
 
