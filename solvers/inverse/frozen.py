@@ -19,7 +19,6 @@ from typing import NamedTuple
 import numpy as np
 
 from pdsl.compiler.point import Point
-from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
 from pdsl.numerics.newton import simplified_newton
 from pdsl.numerics.polynomials import subdivided
@@ -32,6 +31,7 @@ from pdsl.solvers.inverse.forward_model import Unsolvable
 from pdsl.solvers.inverse.observation import ObservationOperator, Sensor
 from pdsl.solvers.inverse.tangent_adjoint import LinearisedSteps, linearised
 from pdsl.solvers.transient.condensed_steps import is_condensed
+from pdsl.solvers.transient.error_control import truncation_errors
 from pdsl.solvers.transient.given_steps import RadauSteps
 
 # Memory, in bytes, so that a fit stays below about 2 GB.
@@ -237,11 +237,7 @@ class FrozenDiscretisation:
         system, steps = self.system, self.steps
         allowed = self._allowed(path)
         nodes = self.observation.at_nodes(path)
-        by_step = np.zeros(1)
-        if steps.depth:
-            highest = highest_terms(steps.method.nodes) @ ((nodes - nodes[:, :1]) / system.spread(allowed))
-            by_field = np.add.reduceat(np.square(highest).sum(axis=1) * system.shares, system.starts, axis=1)
-            by_step = np.sqrt(by_field.max(axis=1))
+        by_step = truncation_errors(system, steps.method, nodes, allowed).max(axis=1) if steps.depth else np.zeros(1)
         if not system.plan.grid:
             return DiscretisationError(by_step, float(by_step.max()))
         by_cell = system.indicators(nodes[self._sampled_steps, -1], allowed)

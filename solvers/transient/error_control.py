@@ -43,6 +43,15 @@ _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a 
 _SMALLEST = 1e-150  # the least tolerance, so that its square does not underflow
 
 
+def truncation_errors(system: Discretisation, method: Radau, values: Floats, allowed: Floats) -> Floats:
+    """Each field's error within a step, over what is `allowed`: the size of the highest terms of its polynomial.
+
+    `values` is (nodes, unknowns), or has an axis of steps before those, and then so has the result.
+    """
+    highest = highest_terms(method.nodes) @ (values - values[..., :1, :]) / system.spread(allowed)
+    return np.sqrt(np.add.reduceat(np.square(highest).sum(axis=-2) * system.shares, system.starts, axis=-1))
+
+
 class ErrorControl:
     """Errors are judged by how far each field has come from its mean at the start, and how fast it has moved.
 
@@ -60,7 +69,6 @@ class ErrorControl:
         self._plan = level.plan
         self._method = method
         self._span = abs(march.end - march.start)
-        self._highest_terms = highest_terms(method.nodes)
         self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
         self._is_pressure = np.array([system.has_pressure and not march.orders.get(name) for name in level.plan.fields])
         # A delayed value's error is that of the past, which no shorter step or finer mesh would mend.
@@ -190,8 +198,7 @@ class ErrorControl:
         """
         weight = youth if self._plan.grid else max(youth, _YOUNGEST)
         allowed = self.in_a_step(system, values[0], step) / weight**0.5
-        highest = self._highest_terms @ (values - values[0])
-        errors = np.sqrt(len(highest)) * system.norms(highest / system.spread(allowed))
+        errors = truncation_errors(system, self._method, values, allowed)
         if slope is not None:
             kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate
             errors = np.maximum(errors, system.norms(kink * step * self._method.fractions[0]) / allowed)

@@ -13,7 +13,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from pdsl.compiler.point import Point
-from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
 from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.solvers.discretisation.interface import Discretisation, Flags
@@ -21,7 +20,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.transient.clock import with_stops
 from pdsl.solvers.transient.condensed_steps import LARGEST_SHARED, CondensedSteps, is_condensed
-from pdsl.solvers.transient.error_control import ErrorControl
+from pdsl.solvers.transient.error_control import ErrorControl, truncation_errors
 from pdsl.solvers.transient.given_steps import RadauSteps
 from pdsl.solvers.transient.growth import SIGNIFICANT
 
@@ -136,9 +135,8 @@ class LongRecord:
 
 
 def _too_long(system: Discretisation, steps: RadauSteps, values: Floats, breaks: Floats, allowed: Floats) -> Flags:
-    """Flags the steps to cut. A step's error is the size of the highest terms of its polynomial, in the worst field."""
-    highest = highest_terms(steps.method.nodes) @ (values - values[:, :1]) / system.spread(allowed)
-    squares = np.add.reduceat(np.square(highest).sum(axis=1) * system.shares, system.starts, axis=1).max(axis=1)
+    """Flags the steps to cut, by the error of the worst field."""
+    squares = truncation_errors(system, steps.method, values, allowed).max(axis=1) ** 2
     # As for single steps, a layer that has only just begun weighs by the share of its interval that has gone by.
     interval = np.searchsorted(breaks, steps.edges[:-1], side="right")
     youth = (steps.edges[1:] - breaks[interval - 1]) / (breaks[interval] - breaks[interval - 1])
