@@ -95,7 +95,8 @@ def solve(
 ) -> None:
     """Solve a problem to a checked accuracy."""
     from pdsl.cli.options import Settings, load_problem
-    from pdsl.cli.solve import Request, run
+    from pdsl.cli.request import Request
+    from pdsl.cli.solve import run
 
     problem = load_problem(file, changes or [])
     extremes = {"max": greatest or [], "min": least or []}

@@ -16,12 +16,12 @@ from pdsl.compiler.scales import field_scales
 from pdsl.language.build import lower_statement
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.eigenvalues import is_linear, powers
+from pdsl.language.noise import counted_columns
 from pdsl.language.printing import bound_text, mesh_summary, place_text, to_text, where_text
 from pdsl.language.remarks import remarks
 from pdsl.language.scope import Scope
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
-from pdsl.language.unknowns import counted_columns
 from pdsl.results.points import listing
 from pdsl.solvers.reformulation import objections
 

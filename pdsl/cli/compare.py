@@ -12,7 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from pdsl.cli.options import Settings
-from pdsl.cli.solve import summary
+from pdsl.cli.report import summary
 from pdsl.cli.terminal import INTERRUPTED, say, say_json
 from pdsl.language.errors import ConvergenceError
 from pdsl.problem import Problem

@@ -4,7 +4,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from pdsl.cli.options import Settings
-from pdsl.cli.solve import Request, as_document, readings_of, write_files
+from pdsl.cli.report import as_document, readings_of, write_files
+from pdsl.cli.request import Request
 from pdsl.cli.terminal import columns, say, say_json
 from pdsl.language.errors import ProblemError
 from pdsl.problem import Problem

@@ -31,7 +31,7 @@ class Settings:
 
         `resume` is a saved solve to go on from, and `checkpoint` a file in which to keep the progress.
         """
-        solver = method if self.memory_gb is None else self._with_memory(problem, method, resume)
+        solver = self._with_memory(problem, method, resume)
         try:
             with progress_line() as progress:
                 return problem.solve(
@@ -49,12 +49,14 @@ class Settings:
 
     def modes(self, problem: Problem, method: str, count: int, near: complex) -> list[Solution]:
         """Like `solve`, for so many modes of an eigenproblem."""
-        solver = method if self.memory_gb is None else self._with_memory(problem, method, None)
+        solver = self._with_memory(problem, method, None)
         with progress_line() as progress:
             return problem.modes(count, near, solver, self.tol, self.seed, self.max_seconds, self.device, progress)
 
     def _with_memory(self, problem: Problem, method: str, resume: str | None) -> "str | Solver":
-        """The solver that would be used, with the limit on memory, if it takes one."""
+        """The solver that would be used, with the limit on memory. The method's name if there is no limit to set."""
+        if self.memory_gb is None:
+            return method
         from pdsl.solvers.methods import choose
         from pdsl.solvers.resuming import resumed
 

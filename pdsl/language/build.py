@@ -28,6 +28,7 @@ from pdsl.language.frame import is_undefined
 from pdsl.language.history import HistoryCondition
 from pdsl.language.impulse_limits import with_impulses_resolved
 from pdsl.language.lowering import Lowering
+from pdsl.language.noise import read_noise
 from pdsl.language.one_sided import from_inside
 from pdsl.language.scope import Scope
 from pdsl.language.source import as_text, normalise, plain
@@ -38,7 +39,7 @@ from pdsl.language.syntax import parse_value
 from pdsl.language.tensors import Tensor, componentwise, entries_of
 from pdsl.language.text import origin_of
 from pdsl.language.ties import with_ties_as_periodic
-from pdsl.language.unknowns import check_unknowns_enter, read_noise
+from pdsl.language.unknowns import check_unknowns_enter
 
 
 def build_statement(source: Mapping[str, Any]) -> Statement:

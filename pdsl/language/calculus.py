@@ -127,6 +127,12 @@ def substituted(
     return within_limits(expression.xreplace(changes))
 
 
+def check_order(order: int) -> None:
+    """Raises ProblemError if a derivative of this order is past the limit."""
+    if order > limits.DERIVATIVE_ORDER:
+        raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+
+
 class Calculus:
     """The derivatives and integrals of one problem. It remembers the expansion of each `Diff` that it makes."""
 
@@ -182,8 +188,8 @@ class Calculus:
         if size(operand) * len(inside) > limits.CHAIN_RULE_TERMS or size(operand) > limits.DIFFERENTIATED_TERMS:
             raise ProblemError(f"written out in full, this derivative passes the limit of {limits.TERMS} terms.")
         result = within_limits(differentiate(operand, coordinate, self.fields))
-        if any(len(jet.derivative) > limits.DERIVATIVE_ORDER for jet in jet_variables(result)):
-            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        for jet in jet_variables(result):
+            check_order(len(jet.derivative))
         if coordinate == TIME and any(jet.delay or self.moving.keys() & jet.at for jet in inside):
             return result + self._through_arguments(operand)
         is_plain = expression.is_Symbol and not (is_flux and _is_mixed(result))

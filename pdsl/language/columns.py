@@ -1,12 +1,10 @@
-"""Titled columns of cells, from a file or from Python, and their conversion to numbers in the problem's units.
+"""Titled columns of cells, their numbers and their units, and how they are found below the header of a file.
 
 A `Sheet` is the text of a CSV file or of one sheet of a workbook, and a `Row` is a line's number with its cells.
-Readings are the measured values below the header. A moment is a date, a clock time or both. The `system` is the
-coherent system of units in which the problem counts all its numbers.
+Readings are the measured values below the header. A moment is a date, a clock time or both.
 """
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -15,12 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from pdsl.language.dates import Floats, elapsed, kind_of_moment
+from pdsl.language.dates import kind_of_moment
 from pdsl.language.errors import Origin, ProblemError, suggestion
 from pdsl.language.headers import likely_title, listed_titles, unbracketed, unit_in
+from pdsl.language.readings import Floats
 from pdsl.language.sheet import Row, Sheet, count_values, is_value, number_in
 from pdsl.language.text import origin_of
-from pdsl.language.units import DURATION, TEMPERATURE, Unit, UnitSystem, read_unit
+from pdsl.language.units import TEMPERATURE, Unit, read_unit
 
 MISSING = ("", "nan", "NaN", "NA", "NAN")  # as spreadsheets, numpy, MATLAB, R and loggers write a missing value
 
@@ -128,9 +127,9 @@ def columns_below(sheet: Sheet, header: Row) -> Columns:
     cells = np.pad(cells, ((0, 0), (0, max(0, len(titles) - cells.shape[1]))), constant_values="")
     for row, column in np.argwhere(cells[:, len(titles) :] != ""):
         if cells[row, len(titles) + column][0].isdigit():
-            hint = " If its commas are also decimal marks, save it with ';' between columns." * (sheet.separator == ",")
             count = np.flatnonzero(cells[row] != "")[-1] + 1
-            raise sheet.fault(f"this row has {count} cells, and the header has {len(titles)}.{hint}", lines[row])
+            message = f"this row has {count} cells, and the header has {len(titles)}."
+            raise sheet.fault(message + sheet.hint_on_commas, lines[row])
     if sheet.separator == " " and (is_short := cells[:, len(titles) - 1] == "").any():
         message = "a cell is missing, and between spaces one cannot tell which. Use commas."
         raise sheet.fault(message, lines[is_short.argmax()])
@@ -199,127 +198,6 @@ def missing_column(columns: Columns, title: str) -> ProblemError:
 
 def is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
-
-
-def titled_arrays(value: Any) -> list[tuple[str, str, Any]]:
-    """The title, the unit and the array of each column of a DataFrame, a Dataset or a dict."""
-    units = {}
-    if hasattr(value, "data_vars"):
-        units = {name: variable.attrs.get("units", "") for name, variable in value.variables.items()}
-        value = value.to_dataframe()
-    if hasattr(value, "reset_index") and hasattr(value, "columns"):
-        named = [level for level in value.index.names if level is not None and level not in value.columns]
-        frame = value.reset_index(named) if named else value
-        items = [(title, frame.iloc[:, index]) for index, title in enumerate(frame.columns)]
-        if value.index.names == [None] and value.index.dtype.kind in "mM" and "t" not in frame.columns:
-            items.insert(0, ("t", value.index.to_series()))
-    elif isinstance(value, Mapping):
-        items = list(value.items())
-    else:
-        raise ProblemError("data is a CSV file, a workbook, a DataFrame, an xarray Dataset or a dict of arrays.")
-    return [
-        (str(title), f"{array.units:~C}", array.magnitude)
-        if hasattr(array, "magnitude")  # a quantity of pint's
-        else (str(title), str(units.get(title) or unit_in(str(title))), array)
-        for title, array in items
-    ]
-
-
-def columns_of_arrays(items: Sequence[tuple[str, str, Any]], needed: Sequence[int]) -> Columns:
-    """The `needed` arrays broadcast against each other. Any other column is empty.
-
-    `items` are (title, unit, array), as `titled_arrays` gives them, and `needed` indexes them.
-    """
-    arrays = {index: _as_cells(items[index][0], items[index][2]) for index in needed}
-    try:
-        flat = dict(zip(arrays, (array.flatten() for array in np.broadcast_arrays(*arrays.values()))))
-    except ValueError:
-        shapes = ", ".join(f"{items[index][0]} {array.shape}" for index, array in arrays.items())
-        raise ProblemError(f"the columns of the data differ in length: {shapes}.") from None
-    count = len(flat[needed[0]])
-    cells = [flat.get(index, np.broadcast_to(np.nan, count)) for index in range(len(items))]
-    return Columns([item[0] for item in items], [item[1] for item in items], cells, np.arange(count) + 1)
-
-
-def _as_cells(title: str, values: Any) -> NDArray[Any]:
-    """An array of numbers or of durations, or else of objects, in which a date is text and a missing cell is empty."""
-    if hasattr(values, "isna") and values.dtype.kind != "m":
-        values = values.astype(object).where(~values.isna(), np.nan) if values.isna().any() else values
-    try:
-        array = np.ma.filled(values.astype(float), np.nan) if np.ma.isMaskedArray(values) else np.asarray(values)
-    except ValueError:
-        raise ProblemError(f"the column {title} of the data is not an array of numbers.") from None
-    if array.dtype.kind == "M":
-        return np.where(np.isnat(array), "", np.datetime_as_string(array, "us")).astype(object)
-    if array.dtype.kind not in "OU":
-        return array
-    if array.size and all(hasattr(cell, "total_seconds") for cell in array.flat):
-        return array.astype("timedelta64[us]")
-    return np.asarray(np.frompyfunc(_as_cell, 1, 1)(array), object)
-
-
-def _as_cell(cell: Any) -> Any:
-    """One cell with a date as ISO text, None as empty text, and text without spaces around it."""
-    if hasattr(cell, "isoformat"):
-        return cell.isoformat()
-    return "" if cell is None else cell.strip() if isinstance(cell, str) else cell
-
-
-def holds_times(columns: Columns, index: int) -> bool:
-    """Whether a column holds durations, dates or clock times."""
-    return columns.cells[index].dtype.kind == "m" or bool(columns.moment_kind(index))
-
-
-def times_of(columns: Columns, index: int, options: FileOptions, system: UnitSystem | None) -> tuple[Floats, str]:
-    """A column of dates, clock times or durations in the unit of t, and the date from which they are counted."""
-    unit = system.declared.get("t") if system else None
-    if not unit or unit.dimension != DURATION:
-        raise columns.header_fault(
-            f"the column '{columns.titles[index]}' holds dates or times. Say what t is counted in, as in "
-            "'units: {t: hour}', or give real numbers."
-        )
-    cells = columns.cells[index]
-    if cells.dtype.kind == "m":
-        refuse_date_options(columns, options)
-        return cells / np.timedelta64(1, "s") / unit.factor, ""
-    is_filled = columns.is_filled(index)
-    times = np.full(len(cells), np.nan)
-    if not is_filled.any():
-        return times, ""
-    filled = columns.only(is_filled)
-    texts = _whole_moments(filled, index)
-    is_in_minutes = re.match(r"(?i)(mm?|min[a-z]*)(:|$)", columns.units[index])
-    if is_in_minutes and not options.dates:  # the header says that 1:30 is 90 seconds
-        texts = np.array([_with_hours(text) for text in texts], object)
-    seconds, start = elapsed(texts, options.origin, options.dates, filled.fault)
-    times[is_filled] = seconds / unit.factor
-    return times, start
-
-
-def _with_hours(text: str) -> str:
-    """Minutes and seconds as a clock time. Any other text stays as it is."""
-    if not (match := re.fullmatch(r"(\d+)(:\d\d(?:[.,]\d+)?)", text)):
-        return text
-    hours, minutes = divmod(int(match[1]), 60)
-    return f"{hours}:{minutes:02}{match[2]}"
-
-
-def _whole_moments(columns: Columns, index: int) -> NDArray[Any]:
-    """A column's texts, joined with those of its neighbour where a logger has parted the date from the time."""
-    texts = np.array(list(map(str, columns.cells[index])), object)
-    kinds = {place: columns.moment_kind(place) for place in range(len(columns.cells)) if abs(place - index) <= 1}
-    dates, clocks = ([place for place in kinds if kinds[place] == kind] for kind in ("date", "clock"))
-    is_parted = len(dates) == len(clocks) == 1 and index in (*dates, *clocks)
-    if not is_parted or (index in dates and len(set(texts)) == len(texts)):  # dates that all differ are whole
-        return texts
-    pairs = zip(columns.cells[dates[0]], columns.cells[clocks[0]])
-    return np.array([f"{date.removesuffix('T00:00:00')} {clock}" for date, clock in pairs], object)
-
-
-def refuse_date_options(columns: Columns, options: FileOptions) -> None:
-    """Raises ProblemError if `origin` or `dates` is given. It is called where no column holds moments."""
-    if options.origin or options.dates:
-        raise columns.header_fault("'origin' and 'dates' are for a column of dates or clock times, and none is in use.")
 
 
 def unit_of(columns: Columns, index: int, expected: Unit | None, is_named_in_full: bool) -> Unit | None:

@@ -99,6 +99,7 @@ def _turned(z: Parts, sign: int = 1) -> Parts:
 
 
 def _power(base: Parts, exponent: Parts) -> Parts:
+    """The principal value of a power."""
     if exponent.im == 0:
         return _polar(power(base.magnitude(), exponent.re), exponent.re * base.phase())
     return _ANALYTIC["exp"](exponent.times(_log(base)))

@@ -61,6 +61,7 @@ class CoordinateMap:
         return found
 
     def _length(self, name: str, length: Expr) -> Expr:
+        """An interval's length, kept above the gap if it starts as a point."""
         return sympy.sqrt(length**2 + symbol(GAP) ** 2) if name in self.starting_as_points else length
 
     def centre(self, name: str) -> float:
@@ -156,6 +157,7 @@ class CoordinateMap:
         return {name: sympy.S.One} | {own: drift for own, drift in drifts.items() if drift != 0}
 
     def _jet(self, jet: JetVariable) -> Expr:
+        """A field's derivative in the user's coordinates, as derivatives in the box's, at the mapped places."""
         fields = self.stated.fields
         at = dict(jet.at)
         is_carried = any(name in fields[jet.field] and not _is_number(at.get(name)) for name in self.stated.moving)
@@ -243,6 +245,7 @@ class CoordinateMap:
         return round(math.log2(far / near)) if 0 < near < math.inf and near / _STEEPEST < far < _STEEPEST * near else 0
 
     def _relation(self, relation: Relation) -> Relation:
+        """An equation or a condition, and its place, in the coordinates of the box."""
         with blaming(relation.origin):
             if relation.surface:
                 raise ProblemError("where a bound moves, a condition cannot hold on the surface of a part.")

@@ -15,18 +15,14 @@ from typing import Any
 import numpy as np
 
 from pdsl.language import limits
+from pdsl.language.array_columns import columns_of_arrays, titled_arrays
 from pdsl.language.columns import (
     Columns,
     FileOptions,
     columns_below,
-    columns_of_arrays,
     find_header,
-    holds_times,
     is_path,
     missing_column,
-    refuse_date_options,
-    times_of,
-    titled_arrays,
     unit_of,
 )
 from pdsl.language.errors import ProblemError, suggestion
@@ -34,7 +30,8 @@ from pdsl.language.headers import advice_on_columns, bare, find_title, listed_ti
 from pdsl.language.readings import Floats, Readings
 from pdsl.language.sheet import count_values, read_sheets
 from pdsl.language.text import origin_of
-from pdsl.language.units import Unit, UnitSystem
+from pdsl.language.time_columns import holds_times, refuse_date_options, times_of
+from pdsl.language.units import Unit, UnitSystem, is_same_dimension
 
 _LONG_KEYS = ("observed", "value")
 
@@ -187,7 +184,7 @@ class _DataReader:
         own = (system.declared.get(name) or self._names.written_in.get(name)) if system else None
         unit = unit_of(columns, index, own, self._chosen.get(name) == title) if own else None
         if system and own and unit:
-            if not np.allclose(own.dimension, unit.dimension):
+            if not is_same_dimension(own.dimension, unit.dimension):
                 raise columns.header_fault(
                     f"the units differ in dimension: the column '{title}' is in {unit.text}, and {name} in {own.text}."
                 )
@@ -237,7 +234,7 @@ def _refuse_suffixed_unit(columns: Columns, title: str, own: Unit, system: UnitS
     stem, _, suffix = title.rpartition("_")
     suffixed = replace(columns, titles=[title], units=[suffix])
     unit = unit_of(suffixed, 0, own, is_named_in_full=True) if stem else None
-    if unit and np.allclose(unit.dimension, own.dimension) and not system.counts_in(unit):
+    if unit and is_same_dimension(unit.dimension, own.dimension) and not system.counts_in(unit):
         raise columns.header_fault(
             f"the column '{title}' may be in {suffix}, or in {system.label(own)}. Say which, as in '{stem} ({suffix})'."
         )

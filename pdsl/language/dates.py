@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.language.errors import ProblemError
+from pdsl.language.readings import Floats
 
-Floats = NDArray[np.float64]
 Fault = Callable[[str, int], ProblemError]  # makes the error for a row
 
 _DAY = 86_400.0

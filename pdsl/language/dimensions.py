@@ -24,17 +24,8 @@ from pdsl.language.syntax import Node, parse_line, parse_value, pieces_of_event
 from pdsl.language.text import origin_of
 from pdsl.language.units import DIMENSIONLESS, Dimension, is_same_dimension
 
-_KEEPING = (
-    "abs",
-    "norm",
-    "sym",
-    "transpose",
-    "trace",
-    "jump",
-    "re",
-    "im",
-    "conj",
-)  # calls with their argument's dimension
+# Calls with their argument's dimension.
+_KEEPING = ("abs", "norm", "sym", "transpose", "trace", "jump", "re", "im", "conj")
 _CHOOSING = ("min", "max", "mod")  # calls whose arguments must agree
 _MULTIPLYING = ("dot", "inner", "outer", "cross")
 _SPACE_DERIVATIVES = {"grad": 1, "div": 1, "curl": 1, "dn": 1, "laplace": 2}

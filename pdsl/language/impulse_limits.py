@@ -126,6 +126,7 @@ def _top_rates(statement: Statement, expression: Expr) -> list[JetVariable]:
 
 
 def _rewritten(statement: Statement, relation: Relation, written: Expr, residual: Expr) -> Relation:
+    """The relation with these two forms, once the derivatives in the new residual are carried out."""
     return replace(relation, written=written, residual=expand_derivatives(residual, statement.fields))
 
 
@@ -281,6 +282,7 @@ def _jumps(statement: Statement, kicks: list[Expr]) -> dict[JetVariable, Expr] |
 
 
 def _unclear(equation: Relation, start: float) -> ProblemError:
+    """The error for an impulse at the start whose jump cannot be worked out."""
     return ProblemError(
         f"this has an impulse right at t = {start:g} whose effect on the initial state the equations do not give. "
         "Put that effect into the initial conditions, or move the impulse later.",

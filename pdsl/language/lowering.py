@@ -17,7 +17,7 @@ from pdsl.language import limits
 from pdsl.language.alignment import aligned
 from pdsl.language.arithmetic import FUNCTIONS, number, power, product, refolded, within_limits
 from pdsl.language.bounds import infinite_sign
-from pdsl.language.calculus import dependence
+from pdsl.language.calculus import check_order, dependence
 from pdsl.language.delays import delay_name, delayed, is_function_of_time
 from pdsl.language.environment import BARE, OWN, Environment, Use, Value
 from pdsl.language.errors import ProblemError, blaming
@@ -231,8 +231,7 @@ class Lowering(Operands):
         value = Lookup(index, min(order, 1), argument)
         if order < 2:
             return value
-        if order > limits.DERIVATIVE_ORDER:
-            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        check_order(order)
         along = dependence(argument, (*sorted(self.bound), *self.scope.names.coordinates), self.scope.names.fields)
         if not along or jet_variables(argument):
             raise ProblemError(
@@ -283,8 +282,7 @@ class Lowering(Operands):
                 hint = f"{base}_{own[0] * primes}"
                 raise ProblemError(f"a prime needs a function of one coordinate. Name the coordinate, as in {hint}.")
             derivative += own * primes
-        if len(derivative) > limits.DERIVATIVE_ORDER:
-            raise ProblemError(f"this derivative is past the limit of order {limits.DERIVATIVE_ORDER}.")
+        check_order(len(derivative))
         for coordinate in derivative:
             if isinstance(value, Truth):
                 raise ProblemError(f"{base} is not a number, so '{name}' has no meaning.")

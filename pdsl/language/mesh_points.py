@@ -13,11 +13,11 @@ from sympy import Expr
 
 from pdsl.language.enclosures import enclosure
 from pdsl.language.numeric import Point, volume_key
+from pdsl.language.readings import Floats
 from pdsl.language.statement import BOUNDARY, Statement
 from pdsl.language.symbols import Indicator, normal
 from pdsl.numerics.point_sets import kronecker_points
 
-Floats = NDArray[np.float64]
 Flags = NDArray[np.bool_]
 
 # Of the mesh's size. The middle of a facet may lie right on a level that crosses it, so each point is slid this far.

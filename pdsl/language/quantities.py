@@ -93,9 +93,7 @@ class Quantities:
             return text
         with blaming(origin_of(text)):
             unit = read_unit(quantity[1])
-            first = self.units.setdefault(str(name), unit)
-            if not is_same_dimension(first.dimension, unit.dimension):
-                raise ProblemError(f"the units differ in dimension: {name} is in {first.text}, not in {unit.text}.")
+            _check_same_dimension(name, self.units.setdefault(str(name), unit), unit)
             return _in_place_of(text, self.system.converted_for(name, float(quantity[0]), unit))
 
     def _deviation(self, name: str, text: str) -> str:
@@ -105,6 +103,12 @@ class Quantities:
         with blaming(origin_of(text)):
             value = self.system.converted_for(name, float(quantity[0]), read_unit(quantity[1]), is_difference=True)
             return _in_place_of(text, value)
+
+
+def _check_same_dimension(name: str, own: Unit, given: Unit) -> None:
+    """Raises ProblemError if a value of this name is given in a unit of another dimension than its own."""
+    if not is_same_dimension(own.dimension, given.dimension):
+        raise ProblemError(f"the units differ in dimension: {name} is in {own.text}, not in {given.text}.")
 
 
 def _in_place_of(text: str, value: float) -> Text:
@@ -131,8 +135,7 @@ def values_in_system(source: Mapping[str, Any], name: str, values: Any) -> Any:
         raise ProblemError(f"the values of {name} have a unit, but the problem has no key 'units'.")
     quantities = Quantities(source, Names(source))
     unit = read_unit(f"{values.units:~C}")
-    if (own := quantities.units.get(name)) and not is_same_dimension(own.dimension, unit.dimension):
-        raise ProblemError(f"the units differ in dimension: {name} is in {own.text}, not in {unit.text}.")
+    _check_same_dimension(name, quantities.units.get(name, unit), unit)
     return quantities.system.converted_for(name, values.magnitude, unit)
 
 

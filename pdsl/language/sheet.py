@@ -83,6 +83,11 @@ class Sheet:
         closed = [text.replace('"', "") if text.count('"') % 2 else text for text in texts]
         return _head(closed, self.separator, self.file)
 
+    @property
+    def hint_on_commas(self) -> str:
+        """A sentence, after a space, for a row with too many cells. Empty unless commas separate the columns."""
+        return " If its commas are also decimal marks, save it with ';' between columns." * (self.separator == ",")
+
     def fault(self, message: str, line: int) -> ProblemError:
         """The error that cites this line, counted from 1, and quotes it unless the file is a workbook."""
         return ProblemError(message, Origin("" if self.name else self.lines[line - 1].strip(), self.file, int(line)))

@@ -12,7 +12,7 @@ from pdsl.language.data import ColumnNames, read_data
 from pdsl.language.each import grouping_columns
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.quantities import columns_in_noise, split_quantity
-from pdsl.language.readings import MODE
+from pdsl.language.readings import MODE, Readings
 from pdsl.language.tables import read_table
 from pdsl.language.text import Text, origin_of
 from pdsl.language.units import Unit, UnitSystem, read_unit, unit_system
@@ -36,7 +36,7 @@ def _units_of_parameters(source: Mapping[str, Any]) -> dict[str, Unit]:
     return units
 
 
-def data_of(value: Any, source: Mapping[str, Any], coordinates: list[str], folder: Path | None) -> Any:
+def data_of(value: Any, source: Mapping[str, Any], coordinates: list[str], folder: Path | None) -> Readings:
     """The readings, whose columns may be named after coordinates, fields, defined names and parameters.
 
     `labels` are the columns that separate experiments, and `deviations` those that the formula of the noise mentions.

@@ -17,27 +17,25 @@ from typing import Any
 import numpy as np
 
 from pdsl.language import limits
+from pdsl.language.array_columns import columns_of_arrays, titled_arrays
 from pdsl.language.columns import (
     Columns,
     FileOptions,
     chosen_sheets,
     columns_below,
-    columns_of_arrays,
     find_header,
-    holds_times,
     is_path,
     missing_column,
-    refuse_date_options,
     several_sheets,
-    times_of,
-    titled_arrays,
     unit_of,
 )
-from pdsl.language.dates import Fault, Floats
+from pdsl.language.dates import Fault
 from pdsl.language.errors import ProblemError
 from pdsl.language.headers import bare, find_title, unbracketed, unit_in
 from pdsl.language.inputs import note_read
+from pdsl.language.readings import Floats
 from pdsl.language.sheet import Sheet, is_value, read_sheets
+from pdsl.language.time_columns import holds_times, refuse_date_options, times_of
 from pdsl.language.units import DIMENSIONLESS, Unit, UnitSystem, is_same_dimension, is_unit
 
 TableEntry = dict[str, Any]
@@ -153,10 +151,9 @@ def _two_columns(sheets: Sequence[Sheet], name: str, others: Sequence[str] | Non
     if counts and headings and not headings[-1][used[0]] and list(cells[:, used[0]]) in counts:
         used = used[1:]  # the unnamed count that pandas and R put before each row
     if len(used) != 2:
-        hint = " If its commas are also decimal marks, save it with ';' between columns." * (sheet.separator == ",")
         raise sheet.fault(
             f"a table has two columns, the argument and the value, but this has {len(used)}. "
-            f"Choose among them as in {{file: ..., columns: [time, flux]}}.{hint}",
+            f"Choose among them as in {{file: ..., columns: [time, flux]}}.{sheet.hint_on_commas}",
             lines[(cells[:, used[2:]] != "").any(axis=1).argmax()],
         )
     whole = [row for row in headings if row[used[0]] and row[used[1]]]

@@ -14,10 +14,10 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.build import build_statement, parse_expression
 from pdsl.language.errors import ProblemError
 from pdsl.language.names import Names
+from pdsl.language.noise import counted_columns
 from pdsl.language.quantities import columns_in_noise
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
-from pdsl.language.unknowns import counted_columns
 from pdsl.solvers.batches.layout import OutputLayout
 
 _MOST_COUNTS = 1e15  # beyond which floats hardly hold whole numbers, and the Gaussian limit is as good

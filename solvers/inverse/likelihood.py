@@ -20,9 +20,9 @@ import numpy as np
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Experiment
+from pdsl.language.noise import counted_columns
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import symbol
-from pdsl.language.unknowns import counted_columns
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.gauss_newton import triangular
 from pdsl.solvers.discretisation.parameter_derivatives import Values, columns_of

@@ -109,9 +109,8 @@ def _shared_on_mesh(statement: Statement, one: Relation, other: Relation) -> lis
 def _disagree(one: _LinearCondition, other: _LinearCondition, point: Point) -> bool:
     """Whether the left sides are proportional at a point, and the data differ by more than rounding."""
     pairs = list(zip(one.coefficients(point), other.coefficients(point)))
-    scale, other_scale = max(
-        pairs, key=lambda pair: abs(pair[0])
-    )  # each line is divided by this coefficient of its own
+    # Each line is divided by its own coefficient in this pair.
+    scale, other_scale = max(pairs, key=lambda pair: abs(pair[0]))
     if not scale or not other_scale:
         return False
     if not all(abs(ours / scale - theirs / other_scale) <= _RELATIVE * abs(ours / scale) for ours, theirs in pairs):

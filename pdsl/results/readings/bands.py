@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.errors import ProblemError
+from pdsl.language.noise import counted_columns
 from pdsl.language.symbols import symbol
-from pdsl.language.unknowns import counted_columns
 from pdsl.results.data import SolutionData
 from pdsl.results.fit import FitResult, quantile
 from pdsl.results.points import listing
