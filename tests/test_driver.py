@@ -14,7 +14,7 @@ from threadpoolctl import ThreadpoolController
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.grid import GridField
-from pdsl.solvers import Solver
+from pdsl.solvers import FiniteDifferences, Solver
 from pdsl.solvers.base import Candidate, Comparison
 
 RAMP = Problem(domain={"x": [0, 1]}, fields="u", equations="u_xx = 0", conditions=["u(0) = 300", "u(1) = 301"])
@@ -119,6 +119,20 @@ def test_blas_has_one_thread_in_a_solve_and_its_own_afterwards(monkeypatch):
     with pytest.raises(ProblemError):
         Problem.load("poisson").solve(tol=2)
     assert during == {1} and counts() == before
+
+
+def test_a_large_pass_has_every_core(monkeypatch):
+    monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
+    blas, during = ThreadpoolController().select(prefix="libscipy_openblas"), set()
+    if not len(blas):
+        pytest.skip("numpy and scipy bundle no BLAS here")
+
+    def counts():
+        return {library["num_threads"] for library in blas.info()}
+
+    with blas.limit(limits=2):
+        Problem.load("poisson").solve(FiniteDifferences(points=300), progress=lambda step: during.update(counts()))
+        assert during == {1, 2} and counts() == {2}
 
 
 @pytest.mark.parametrize(

@@ -81,7 +81,7 @@ def _load_libraries(methods: Collection[str]) -> None:
     import_module("scipy.sparse.linalg")
     if "fem" in methods:
         import_module("ngsolve")
-    if set(methods) - {"fd", "fem"}:
+    if set(methods) - {"fd", "fem", "fv"}:
         import_module("torch")
 
 

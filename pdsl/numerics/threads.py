@@ -1,40 +1,72 @@
-"""Keeps numpy's and scipy's BLAS on one thread while pdsl works.
+"""Keeps numpy's and scipy's BLAS on one thread while pdsl works, but for the passes of large solves.
 
 Its threads spin while they wait for each other. In the many small calls of a solve they gain nothing, and beside one
 busy core they make it tens of times slower.
+
+PyPI's numpy and scipy each bundle a BLAS of their own. Other builds, such as conda's, share one with torch, whose calls
+are large. That one is limited only during a classical pass, in which torch has no work.
 """
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
+from typing import Any
 
-import scipy.linalg  # noqa: F401  The controller sees only libraries that are loaded.
+import scipy.linalg  # The controller sees only libraries that are loaded.
 from threadpoolctl import ThreadpoolController
 
+from pdsl.numerics.native import thread_count
 from pdsl.numerics.process_setting import ProcessSetting
 
-_BLAS = ThreadpoolController().select(prefix="libscipy_openblas").lib_controllers  # not torch's, whose calls are large
+_LARGE = 100_000  # unknowns, from which a pass's calls take milliseconds each, and so outlast the waking of a thread
+
+_LOADED = ThreadpoolController().select(user_api="blas").lib_controllers
+_BUNDLED = [library for library in _LOADED if library.prefix == "libscipy_openblas"]
+_SHARED = [] if _BUNDLED else _LOADED
 
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
     """Meanwhile BLAS has one thread, unless the user has set OPENBLAS_NUM_THREADS. It may be nested, in any threads."""
-    with _ONE_THREAD.held():
+    with _BUNDLED_ON_ONE.held():
         yield
 
 
-def _limit(undo: ExitStack) -> None:
-    """Sets the limit, and has `undo` lift it."""
-    before = [] if "OPENBLAS_NUM_THREADS" in os.environ else [library.num_threads for library in _BLAS]
-    undo.callback(_set_threads, before)
-    _set_threads([1] * len(before))
+def threads_of_a_pass(unknowns: int) -> AbstractContextManager[None]:
+    """Meanwhile BLAS and scipy's transforms have every core if the unknowns are many, and otherwise one."""
+    return _every_core() if unknowns >= _LARGE else _SHARED_ON_ONE.held()
 
 
-def _set_threads(counts: Sequence[int]) -> None:
-    """Sets each BLAS library's number of threads. An empty list changes nothing."""
-    for library, count in zip(_BLAS, counts):
+@contextmanager
+def _every_core() -> Iterator[None]:
+    with one_blas_thread(), _BUNDLED_ON_ALL.held(), scipy.fft.set_workers(thread_count()):
+        yield
+
+
+def _limit(libraries: Sequence[Any], undo: ExitStack) -> None:
+    """Gives the libraries one thread, notes how many they had, and has `undo` give those back."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        _usual_counts.update({library: library.num_threads for library in libraries})
+        undo.callback(_set_threads, {library: _usual_counts[library] for library in libraries})
+        _set_threads(dict.fromkeys(libraries, 1))
+
+
+def _lift(undo: ExitStack) -> None:
+    """Within the limit, gives the bundled libraries the threads that they had before it."""
+    if "OPENBLAS_NUM_THREADS" not in os.environ:
+        undo.callback(_set_threads, dict.fromkeys(_BUNDLED, 1))
+        _set_threads({library: _usual_counts.get(library, 1) for library in _BUNDLED})
+
+
+def _set_threads(counts: Mapping[Any, int]) -> None:
+    for library, count in counts.items():
         library.set_num_threads(count)
-        library.clear_controlling_thread()  # Another thread may be the last.
+        if library.internal_api == "openblas":
+            library.clear_controlling_thread()  # Another thread may be the last.
 
 
-_ONE_THREAD = ProcessSetting(_limit)
+_usual_counts: dict[Any, int] = {}
+_BUNDLED_ON_ONE = ProcessSetting(partial(_limit, _BUNDLED))
+_SHARED_ON_ONE = ProcessSetting(partial(_limit, _SHARED))
+_BUNDLED_ON_ALL = ProcessSetting(_lift)

@@ -18,6 +18,7 @@ from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.auxiliary_fields import stated_fields
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ConvergenceError
+from pdsl.numerics.threads import threads_of_a_pass
 from pdsl.results.work import Work
 from pdsl.solvers.base import Candidate, Stalled
 from pdsl.solvers.discretisation.estimator import ErrorEstimator
@@ -59,9 +60,10 @@ def solve_pass(
     level: Level, system: Discretisation, previous: PassResult | None = None, stops: Sequence[float] | Floats = ()
 ) -> PassResult:
     """One adaptive solve, which starts from the `previous` pass's answer. A march's steps end at the `stops`."""
-    if system.plan.march:
-        return solve_marching(level, system, previous, stops)
-    return solve_steady(level, system, previous)
+    with threads_of_a_pass(system.size):
+        if system.plan.march:
+            return solve_marching(level, system, previous, stops)
+        return solve_steady(level, system, previous)
 
 
 class AdaptiveRefinement(Refinement[PassResult, Candidate]):
