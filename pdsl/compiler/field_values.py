@@ -9,7 +9,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.on_meshes.values import sample_mesh_field
+from pdsl.compiler.on_meshes.strains import strain_shift
+from pdsl.compiler.on_meshes.values import lowered, sample_mesh_field
 from pdsl.compiler.point_arrays import Points, in_chunks, shape_of
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
@@ -25,9 +26,26 @@ def jet_values(statement: Statement, fields: Mapping[str, Field], jet: JetVariab
     field = fields[jet.field]
     places = {name: dict(jet.at).get(name, name) for name in field.coordinates}
     arrays = {name: points[at] if isinstance(at, str) else np.array(float(at)) for name, at in places.items()}
+    values = _plain_values(statement, field, jet.derivative, arrays)
+    shift, sources = strain_shift(statement, fields, jet)
+    if shift == 0:
+        return values
+
+    def read(item: Expr) -> Floats:
+        if not (own := JetVariable.of(item)):
+            return arrays[item.name]
+        source = sources[own.field]
+        return _plain_values(statement, source, own.derivative, {name: arrays[name] for name in source.coordinates})
+
+    kernel, inputs = lowered(statement, (shift,))
+    return values + kernel(*map(read, inputs))[0]
+
+
+def _plain_values(statement: Statement, field: Field, derivative: tuple[str, ...], places: Points) -> Floats:
+    """A derivative of a field of any kind, at places that broadcast."""
     if isinstance(field, MeshField):
-        return sample_mesh_field(statement, field, jet.derivative, arrays)
-    return _sample(field, jet.derivative, arrays)
+        return sample_mesh_field(statement, field, derivative, places)
+    return _sample(field, derivative, places)
 
 
 def smooth_between(

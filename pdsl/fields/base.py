@@ -19,6 +19,7 @@ Floats = NDArray[np.float64]
 
 # Imported on demand, so that opening a grid solution does not load torch.
 _KINDS = {
+    "displacement": ("pdsl.fields.displacement", "DisplacementField"),
     "evolving": ("pdsl.fields.evolving", "EvolvingField"),
     "grid": ("pdsl.fields.grid", "GridField"),
     "mesh": ("pdsl.fields.mesh", "MeshField"),

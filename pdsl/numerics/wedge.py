@@ -18,8 +18,7 @@ from pdsl.numerics.mesh.reference import SHAPES
 from pdsl.numerics.polynomials import Floats
 
 _DEGREE = 14  # in the angle, which gives four digits over a full turn
-_LEAST = 0.02  # below this, an exponent is that of a constant, moved by rounding
-_MOST = 0.98  # above this, it is that of a linear function, or of a kink of three degrees, as curved cells leave
+_WHOLE = 0.02  # so near to a whole number, an exponent is that of a polynomial, at a kink such as curved cells leave
 _INVOLVED = 1e-3  # of a mode's largest component: a field with less takes no part in it
 
 
@@ -35,8 +34,10 @@ class Sector:
     stiffness: Floats
 
 
-def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats]) -> Floats:
-    """For each field, the least exponent e below 1 of the modes r^e that it takes part in, or 1 if there is none.
+def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats], below: float = 1.0) -> Floats:
+    """For each field, the least exponent e of the modes r^e that it takes part in, or `below` if none is less.
+
+    Whole exponents do not count, since their modes are polynomials.
 
     `constraints` has a matrix for each ray, whose rows are the combinations of the fields that are prescribed on it.
     """
@@ -57,10 +58,11 @@ def least_exponents(sectors: Sequence[Sector], constraints: Sequence[Floats]) ->
     size = len(constant)
     companion = np.vstack([np.eye(size, 2 * size, size), -np.linalg.solve(quadratic, np.hstack([constant, linear]))])
     exponents, vectors = np.linalg.eig(companion)
-    is_singular = (exponents.real > _LEAST) & (exponents.real < _MOST)
+    is_singular = (exponents.real > 0) & (exponents.real < below)
+    is_singular &= np.abs(exponents.real - exponents.real.round()) > _WHOLE
     amplitudes = np.abs(basis @ vectors[:size, is_singular]).reshape(nodes, count, -1).max(axis=0)
     takes_part = amplitudes > _INVOLVED * amplitudes.max(axis=0)
-    return np.where(takes_part, exponents.real[is_singular], 1.0).min(axis=1, initial=1.0)
+    return np.where(takes_part, exponents.real[is_singular], below).min(axis=1, initial=below)
 
 
 def _sector_pencil(sector: Sector) -> Floats:

@@ -82,8 +82,8 @@ class Level:
             _SMALLEST + _ROUNDING * equation_scale(statement, name) if coupled else _SMALLEST
             for name in statement.fields
         ]
-        # A multiplier follows from the other fields, and needs no tolerance of its own.
-        return np.array(floors + [np.inf] * len(self.plan.multipliers))
+        # A multiplier, or a solid's pressure, follows from the other fields, and needs no tolerance of its own.
+        return np.array(floors + [np.inf] * (len(self.plan.fields) - len(floors)))
 
     def admit(self, system: Admitted, stored_steps: int = 0) -> Admitted:
         """Returns the discretisation, unless it would not fit in memory or in time."""

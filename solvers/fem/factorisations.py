@@ -61,8 +61,8 @@ class BlockMatrix:
         A pressure has nothing on the diagonal. Its pivot is what eliminating its neighbours would leave there.
         """
         pivots = np.abs(self.scipy.diagonal())
-        if (lacking := np.flatnonzero(pivots == 0)).size:
-            pivots[lacking] = abs(self._eliminated(lacking)).sum(axis=1)
+        if (lacking := np.flatnonzero((pivots == 0) | self.space.is_pressure)).size:
+            pivots[lacking] += abs(self._eliminated(lacking)).sum(axis=1)
         return np.sqrt(np.where(pivots > 0, pivots, 1.0))
 
     def schur_diagonal(self, rows: Indices) -> Any:
@@ -71,7 +71,7 @@ class BlockMatrix:
 
     def _eliminated(self, rows: Indices) -> Any:
         """These rows, with each entry (i, j) times the entry (j, i) over the entry (j, j), or zero if that is."""
-        diagonal = self.scipy.diagonal()
+        diagonal = self.scipy.diagonal() * ~self.space.is_pressure
         terms = self.scipy[rows]
         terms.data *= self.entries[self.space.mirrored_entries(rows)]
         terms.data *= np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)[terms.indices]

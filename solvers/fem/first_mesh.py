@@ -15,7 +15,10 @@ from scipy.sparse.csgraph import connected_components
 from pdsl.compiler.meshing import labelled_mesh
 from pdsl.compiler.point import Point
 from pdsl.compiler.scales import field_scales
+from pdsl.compiler.weak.algebra import symbols_in
+from pdsl.compiler.weak.conditions import PENALTY
 from pdsl.compiler.weak.form import WeakForm
+from pdsl.compiler.weak.incompressibility import nearly_incompressible, with_pressures
 from pdsl.compiler.weak.lowering import weak_form
 from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Floats
@@ -38,7 +41,9 @@ def first_form(statement: Statement, size: float, varying: Collection[str]) -> W
     `size` is the largest element's, as a fraction of the domain. `current_watch` lets the deadline stop the mesher.
     """
     plan = weak_plan(statement)  # whose statement may have further fields and other conditions
-    form = weak_form(plan, labelled_mesh(plan.statement, size, current_watch()), varying)
+    mesh = labelled_mesh(plan.statement, size, current_watch())
+    solids = nearly_incompressible(plan, [subdomain.point for subdomain in mesh.subdomains])
+    form = weak_form(with_pressures(plan, solids), mesh, varying)
     _check_levels(form)
     return form
 
@@ -53,15 +58,17 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
 
 
 def _corner_cuts(form: WeakForm) -> tuple[Indices, ...]:
-    """A round of bisection for the tetrahedra of a flow that have only one face inside the domain, if there are any.
+    """A round of bisection for the tetrahedra with a pressure that are held on three faces, if there are any.
 
     Such a cell has fewer free velocities than pressures of its own, which are then left undetermined.
     """
     if len(form.plan.grid) < 3 or not form.plan.having(Role.PRESSURE):
         return ()
     mesh = RefinedMesh(form.mesh, MeshRecipe(_LOWEST_ORDER))
-    outer_faces = np.bincount(mesh.cells.boundary // FACETS_PER_CELL, minlength=len(mesh.cells))
-    corners = mesh.converter.elements[outer_faces >= 3]
+    sliding = [part for part in form.equations if any(PENALTY in symbols_in(term) for term in part.terms.values())]
+    pieces = {name for part in (*form.constraints, *sliding) for name in part.regions}
+    held = np.intersect1d(mesh.facets_on(pieces), mesh.cells.boundary) if pieces else np.empty(0, np.intp)
+    corners = mesh.converter.elements[np.bincount(held // FACETS_PER_CELL, minlength=len(mesh.cells)) >= 3]
     return (corners,) if len(corners) else ()
 
 
@@ -107,7 +114,7 @@ def _unanchored(form: WeakForm) -> Iterator[tuple[str, list[int]]]:
     steady = form.plan.having(Role.PRESSURE) if form.plan.march else form.plan.having(Role.DIFFUSING, Role.PRESSURE)
     for name in steady:
         for body in range(count):
-            if (name, body) not in held:
+            if (name, body) not in held and name in form.plan.statement.fields:  # a solid's own pressure never floats
                 yield name, np.flatnonzero(bodies == body).tolist()
 
 

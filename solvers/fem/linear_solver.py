@@ -207,7 +207,7 @@ class SparseInverse:
         most = (_MOST_FILL_IN_A_MARCH if matrix.level.plan.march else _MOST_FILL) / (1 if is_symmetric else 2)
         memory = matrix.memory(block.unknowns, is_symmetric)
         self.memory += memory
-        has_pressure = not self.matrix.diagonal()[block.unknowns].all()
+        has_pressure = not (self.matrix.diagonal() * ~matrix.space.is_pressure)[block.unknowns].all()
         is_affordable = (
             self._prefers_factors or fill <= (_MOST_FILL_OF_A_FLOW if has_pressure else most) * entries
         ) and matrix.level.fits(memory)

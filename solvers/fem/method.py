@@ -8,22 +8,29 @@ from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
-from typing import ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import numpy as np
 
 from pdsl.compiler.discontinuities.fluxes import curved_jumps, differentiated_jumps
 from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.weak.divergence import in_space
+from pdsl.compiler.weak.incompressibility import may_be_a_solid, nearly_incompressible
 from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Field
 from pdsl.fields.divergent import NEAR, divergent_cells
 from pdsl.fields.mesh import MeshField
 from pdsl.language.errors import ProblemError
+from pdsl.language.experiments import Experiment
 from pdsl.language.kinds import ProblemKind
 from pdsl.language.statement import Statement
+from pdsl.language.symbols import jet_variables
 from pdsl.solvers.base import Candidates, Solver, Task
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.discretisation.interface import Discretisation
+
+if TYPE_CHECKING:
+    from pdsl.solvers.inverse.forward_model import ForwardModel
 
 # Beside the 1 of finite differences.
 _PREFERRED = 2.0
@@ -72,7 +79,7 @@ class FiniteElements(ClassicalSolver):
     def preference(self, statement: Statement) -> float:
         """Returns the rank by which `auto` chooses among methods, where finite differences have 1.
 
-        Those are quicker on a box, unless it holds a flow, a curved jump, or materials in three dimensions.
+        Those are quicker on a box, unless it holds a flow, rubber, a curved jump, or materials in three dimensions.
         """
         if not statement.is_box or curved_jumps(statement):
             return _PREFERRED
@@ -81,8 +88,22 @@ class FiniteElements(ClassicalSolver):
             differentiated_jumps(statement, e, name) for e in statement.equations for name in space
         ):
             return _PREFERRED
+        if self._needs_a_pressure(statement):
+            return _PREFERRED
         is_flow = 1 < len(space) < len(statement.fields) and not self.objection(statement)
         return _PREFERRED if is_flow and weak_plan(statement).having(Role.PRESSURE) else _IN_RESERVE
+
+    def _needs_a_pressure(self, statement: Statement) -> bool:
+        """Whether the problem is of a nearly incompressible solid."""
+        is_solid = may_be_a_solid(statement) and not self.objection(statement)
+        return is_solid and bool(nearly_incompressible(weak_plan(statement)))
+
+    def forward_model(self, experiment: Experiment, task: Task) -> "ForwardModel | None":
+        """None for measured stresses of rubber, which no matrix reads from its displacement alone."""
+        has_slopes = any(in_space(jet) for item in experiment.observed for jet in jet_variables(item.expression))
+        if has_slopes and self._needs_a_pressure(experiment.statement):
+            return None
+        return super().forward_model(experiment, task)
 
     def discretise(self, statement: Statement, tol: float, varying: tuple[str, ...] = ()) -> Discretisation:
         """Returns the equations on the first mesh. NGSolve is imported here."""

@@ -77,6 +77,14 @@ class ProductSpace:
                 flags[self.unknowns_on(integrand.regions, test.field, integrand.inside)] = True
         return flags
 
+    @cached_property
+    def is_pressure(self) -> Mask:
+        """Which unknowns are a pressure's. Their rows have nothing on the diagonal, or next to nothing."""
+        flags = np.zeros(self.size, bool)
+        for name in self.form.plan.having(Role.PRESSURE):
+            flags[self.columns[name]] = True
+        return flags
+
     def unknowns_on(self, pieces: tuple[str, ...], name: str, subdomain: int) -> Indices:
         """The unknowns of a field, in the patch of a subdomain, whose functions reach these pieces."""
         basis = self.bases[name]

@@ -15,6 +15,7 @@ from scipy import sparse
 from pdsl.compiler.weak.plan import WeakPlan
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.base import Field, Floats
+from pdsl.fields.displacement import DisplacementField
 from pdsl.fields.grid import GridField
 from pdsl.fields.mesh import MeshField
 from pdsl.language.statement import TIME
@@ -141,11 +142,14 @@ class GalerkinStates(Discretisation):
     def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
         """Returns the fields of one steady state, or of a march whose `states` are at the time nodes of `steps`."""
         time = None if steps is None else (TIME, steps)
-        found: dict[str, Field] = {}
+        found: dict[str, Any] = {}
         for name, columns in self.columns.items():
             if basis := self.space.bases.get(name):
                 values = basis.nodal_values(states[:, columns])
-                found[name] = MeshField(self.plan.statement.fields[name], self.mesh.cells, basis.order, values, time)
+                found[name] = MeshField(self.plan.statement.coordinates, self.mesh.cells, basis.order, values, time)
             else:
                 found[name] = GridField([TIME] if steps else [], [steps] if steps else [], states[:, columns].ravel())
+        for solid in self.plan.solids:
+            for axis, (name, sign) in enumerate(zip(solid.components, solid.signs)):
+                found[name] = DisplacementField.of(found[name], axis, sign, None if axis else found[solid.pressure])
         return found

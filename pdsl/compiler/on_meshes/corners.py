@@ -12,6 +12,7 @@ pressures and their constraints. A jet variable is a field or one of its derivat
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from sympy import Expr
@@ -28,7 +29,7 @@ from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.mesh.ridges import Fans
 from pdsl.numerics.wedge import Sector, least_exponents
 
-_STRAIGHT = np.radians(2)  # a smaller kink changes no exponent by enough to count
+STRAIGHT = np.radians(2)  # a smaller kink changes no exponent by enough to count
 _INCOMPRESSIBLE = 1e4  # times the stiffness: the penalty that stands for a pressure moves an exponent by its inverse
 _DISTINCT = 0.05  # unit rows of constraints that differ by less are one, seen from two facets of a curved wall
 _DATA_JUMP = 1e-3  # of the field's range: prescribed values that differ by less meet, within the mesh's geometry
@@ -67,10 +68,15 @@ def singularities_of(evaluator: MeshEvaluator, jets: list[JetVariable]) -> Singu
     balances = balances_of(evaluator.statement)
     if balances is None or evaluator.mesh.dimension == 1 or not any(_showing(balances, jets)):
         return None
-    return evaluator.remembered("singularities", lambda: _Wedges(evaluator, balances).singularities())
+    return evaluator.remembered("singularities", lambda: wedges_of(evaluator, balances).singularities())
 
 
-class _Wedges:
+def wedges_of(evaluator: MeshEvaluator, balances: Balances) -> "Wedges":
+    """The wedges of the evaluator's mesh, which are kept for the next reading."""
+    return evaluator.remembered("wedges", lambda: Wedges(evaluator, balances))
+
+
+class Wedges:
     """The wedges at all the ridges that touch a wall, with the conditions on their facets.
 
     Arrays have a row for each cell at each ridge. Their next axis, the side, is for that cell's two facets there.
@@ -80,29 +86,48 @@ class _Wedges:
         """Finds the walls, the fans of cells at their ridges, and the outward normals of those cells' facets."""
         self._evaluator = evaluator
         self._balances = balances
-        self._conditions = conditions_on_facets(evaluator)
+        self.conditions = conditions_on_facets(evaluator)
         mesh = evaluator.mesh
         ahead = mesh.opposite[mesh.facets]
         behind = mesh.subdomains[mesh.facets // FACETS_PER_CELL]
         self._walls = mesh.facets[(ahead < 0) | (behind != mesh.subdomains[ahead // FACETS_PER_CELL])]
-        contacts = [facets for residual, facets in self._conditions if holds_jump(residual)]
+        contacts = [facets for residual, facets in self.conditions if holds_jump(residual)]
         contact = np.concatenate([np.empty(0, np.intp), *contacts])
         self._is_joined = mesh.opposite >= 0  # for each facet, whether the fields are continuous across it
         self._is_joined[np.concatenate([contact, mesh.opposite[contact]])] = False
-        self._fans = self._true_ridges(Fans.around(mesh, self._walls))
-        self._sides = [self._fans.on_facet(side) for side in (0, 1)]
+        around = Fans.around(mesh, self._walls)
+        is_false = self._are_false(around)
+        self.fans = around[np.flatnonzero(~is_false)]
+        self.false_ridges = around[np.flatnonzero(is_false)]
+        self._sides = [self.fans.on_facet(side) for side in (0, 1)]
         self._normals = np.stack([side.normals for side in self._sides], axis=1)
-        self._is_wall = np.isin(self._fans.facets, self._walls)
+        self._is_wall = np.isin(self.fans.facets, self._walls)
 
     def singularities(self) -> Singularities | None:
-        """Solves each distinct wedge for its exponents, and returns the ridges with one below 1, or None."""
-        fans = self._fans
+        """The ridges with an exponent below 1, or None."""
+        fans = self.fans
         if not len(fans):
             return None
+        exponents = np.minimum(self._exponents, 1.0)
+        is_singular = exponents.min(axis=1) < 1
+        if not is_singular.any():
+            return None
+        chosen = fans[np.flatnonzero(is_singular[fans.ridges])]
+        return Singularities(chosen, self._balances, exponents[is_singular])
+
+    @property
+    def least_exponents(self) -> Floats:
+        """For each ridge, the least exponent of any field, up to 2. It is infinite where a wall runs straight on."""
+        return np.asarray(self._exponents.min(axis=1))
+
+    @cached_property
+    def _exponents(self) -> Floats:
+        """The same for each field, as (ridges, fields). Each distinct wedge is solved once."""
+        fans = self.fans
         rows, defects = self._prescribed()
         stiffness = self._stiffness()
         starts = np.flatnonzero(np.diff(fans.ridges, prepend=-1))
-        exponents = np.ones((len(starts), len(self._balances.fields)))
+        exponents = np.full((len(starts), len(self._balances.fields)), np.inf)
         known: dict[bytes, Floats] = {}
         for ridge in np.flatnonzero(~self._is_plain(rows, defects)):
             fan = np.arange(starts[ridge], np.searchsorted(fans.ridges, ridge, side="right"))
@@ -110,25 +135,21 @@ class _Wedges:
             constraints = [_independent(rows[wall]) for wall in walls]
             key = _signature(sectors, constraints)
             if key not in known:
-                known[key] = least_exponents(sectors, constraints)
+                known[key] = least_exponents(sectors, constraints, below=2.0)
             exponents[ridge] = np.where(
                 _data_jump([rows[w] for w in walls], [defects[w] for w in walls]), 0, known[key]
             )
-        is_singular = exponents.min(axis=1) < 1
-        if not is_singular.any():
-            return None
-        chosen = fans[np.flatnonzero(is_singular[fans.ridges])]
-        return Singularities(chosen, self._balances, exponents[is_singular])
+        return exponents
 
-    def _true_ridges(self, fans: Fans) -> Fans:
-        """The fans without the ridges on an axis or on a periodic face, where the mesh ends and the body does not."""
+    def _are_false(self, fans: Fans) -> Mask:
+        """The rows of the ridges on an axis or on a periodic face, where the mesh ends and the body does not."""
         statement = self._evaluator.statement
         boundary = boundary_of(fans.mesh)
         periodic = boundary.numbers[on_faces(self._evaluator.materials, boundary, statement.periodic)]
         is_false = np.isin(fans.facets, periodic).any(axis=1)
         if statement.system != "cartesian" and "r" in statement.space:
             is_false |= fans.middles.positions[:, statement.space.index("r")] <= NEARNESS * statement.length("r")
-        return fans[np.flatnonzero(~np.isin(fans.ridges, fans.ridges[is_false]))]
+        return np.isin(fans.ridges, fans.ridges[is_false])
 
     def _prescribed(self) -> tuple[Floats, Floats]:
         """The Dirichlet conditions on each facet, linearised: `rows` of unit length, and the `defects` by which they
@@ -142,13 +163,11 @@ class _Wedges:
         """
         balances = self._balances
         values = [JetVariable(name).symbol for name in balances.fields]
-        on_values = [
-            pair for pair in self._conditions if not balances.holds_fluxes(pair[0]) and not holds_jump(pair[0])
-        ]
-        rows = np.zeros((len(self._fans), 2, len(on_values), len(values)))
+        on_values = [pair for pair in self.conditions if not balances.holds_fluxes(pair[0]) and not holds_jump(pair[0])]
+        rows = np.zeros((len(self.fans), 2, len(on_values), len(values)))
         defects = np.zeros(rows.shape[:3])
-        here = array_of(self._evaluator, values, self._fans.middles)
-        departures = here - here[np.searchsorted(self._fans.ridges, self._fans.ridges)]
+        here = array_of(self._evaluator, values, self.fans.middles)
+        departures = here - here[np.searchsorted(self.fans.ridges, self.fans.ridges)]
         for number, (residual, facets) in enumerate(on_values):
             for side, rule in enumerate(self._sides):
                 found = array_of(self._evaluator, [residual, *(partial(residual, value) for value in values)], rule)
@@ -156,7 +175,7 @@ class _Wedges:
                 factors = np.isin(rule.facets, facets) / np.where(lengths > 0, lengths, np.inf)
                 rows[:, side, number] = found[:, 1:] * factors[:, None]
                 defects[:, side, number] = (found[:, 0] - (found[:, 1:] * departures).sum(axis=1)) * factors
-        ranges = np.ptp(array_of(self._evaluator, values, self._fans.mesh.nodes(1)), axis=0)
+        ranges = np.ptp(array_of(self._evaluator, values, self.fans.mesh.nodes(1)), axis=0)
         units = np.abs(rows) @ ranges
         return rows, defects / np.where(units > 0, units, np.inf)
 
@@ -165,11 +184,11 @@ class _Wedges:
 
         They cannot be singular, so no wedge need be solved for them.
         """
-        fans = self._fans
+        fans = self.fans
         owners = np.repeat(fans.ridges, 2)[self._is_wall.ravel()]
         normals = self._normals[self._is_wall]
         first = np.searchsorted(owners, owners)
-        is_bent = np.abs((normals * normals[first]).sum(axis=1)) < np.cos(_STRAIGHT)
+        is_bent = np.abs((normals * normals[first]).sum(axis=1)) < np.cos(STRAIGHT)
         is_outer = fans.mesh.opposite[fans.facets[self._is_wall]] < 0
         is_slit = is_outer & ((normals * normals[first]).sum(axis=1) < 0)
         own_rows = rows[self._is_wall]
@@ -185,7 +204,7 @@ class _Wedges:
         A pressure is replaced by a penalty on its constraint, `_INCOMPRESSIBLE` times as stiff as the material.
         """
         balances = self._balances
-        points = self._fans.middles
+        points = self.fans.middles
 
         def of_fluxes(partials: Callable[[Expr], object]) -> Floats:
             return array_of(self._evaluator, [[partials(part) for part in flux] for flux in balances.fluxes], points)
@@ -203,8 +222,8 @@ class _Wedges:
 
     def _sectors(self, fan: Indices, stiffness: Floats) -> tuple[list[Sector], list[tuple[int, int]]]:
         """The sectors around one ridge, whose rows are `fan`, and for each ray the (row, side) of a facet on it."""
-        mesh = self._fans.mesh
-        facets = self._fans.facets
+        mesh = self.fans.mesh
+        facets = self.fans.facets
         normals = self._normals[fan[0]]
         across = normals[1] - (normals[1] @ normals[0]) * normals[0]
         plane = np.array([normals[0], across / np.linalg.norm(across)])
@@ -242,8 +261,8 @@ class _Wedges:
         opening = 0.0
         while True:
             opening += np.pi - np.arccos(np.clip(self._normals[row, 0] @ self._normals[row, 1], -1, 1))
-            facet = int(self._fans.facets[row, 1 - side])
-            following = int(self._fans.mesh.opposite[facet])
+            facet = int(self.fans.facets[row, 1 - side])
+            following = int(self.fans.mesh.opposite[facet])
             if self._is_wall[row, 1 - side] or following not in seen_at:
                 return opening, facet
             row, side = seen_at[following]

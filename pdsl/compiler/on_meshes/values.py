@@ -7,7 +7,7 @@ quantity that a user asks of a solution, such as an integral.
 
 import weakref
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any, TypeVar
 
@@ -16,6 +16,7 @@ from sympy import Expr
 
 from pdsl.compiler.integrals import inputs_of
 from pdsl.compiler.on_meshes.materials import Materials, materials_of
+from pdsl.compiler.on_meshes.strains import strain_shift
 from pdsl.compiler.point_arrays import Points
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
@@ -72,6 +73,7 @@ class MeshEvaluator:
     mesh: CurvedMesh
     fixed: Mapping[str, Floats]
     elsewhere: Callable[[Expr, Points], Floats]
+    shifts_strains: bool = True  # those of a nearly incompressible solid; False while the shift itself is read
 
     @cached_property
     def materials(self) -> Materials:
@@ -105,7 +107,7 @@ class MeshEvaluator:
         known: dict[Expr, Floats] = {}
         for version, own_labels in versions.items():
             chosen = slice(None) if len(versions) == 1 else np.isin(labels, own_labels)
-            kernel, inputs = _lowered(self.statement, version)
+            kernel, inputs = lowered(self.statement, version)
             for item in inputs:
                 if item not in known:
                     known[item] = np.broadcast_to(self._input(item, points, where), len(points))
@@ -130,11 +132,15 @@ class MeshEvaluator:
         if jet.outer:
             assert isinstance(where, FacetRule)
             points = where.across()
-        return field.on(points, jet.derivative, self.fixed[field.time[0]] if field.time else None)
+        values = field.on(points, jet.derivative, self.fixed[field.time[0]] if field.time else None)
+        shift, sources = strain_shift(self.statement, self.fields, jet) if self.shifts_strains else (0, {})
+        if shift != 0:
+            values = values + replace(self, fields=sources, shifts_strains=False).values((shift,), points)[0]
+        return values
 
 
 @lru_cache(maxsize=256)
-def _lowered(statement: Statement, expressions: tuple[Expr, ...]) -> tuple[Kernel, list[Expr]]:
+def lowered(statement: Statement, expressions: tuple[Expr, ...]) -> tuple[Kernel, list[Expr]]:
     """The expressions compiled to a function, and the symbols and integrals that it takes."""
     inputs = list(dict.fromkeys(item for part in expressions for item in inputs_of(statement, part)))
     return Kernel(statement, expressions, inputs), inputs

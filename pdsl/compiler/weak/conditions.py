@@ -27,6 +27,7 @@ from sympy import Expr, S
 
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.weak.algebra import Matrix, blocks, dot, jets_in, solve, transposed
+from pdsl.compiler.weak.axis import vanishing_on_axis
 from pdsl.compiler.weak.divergence import DivergenceForm, in_space
 from pdsl.compiler.weak.functionals import stretches
 from pdsl.compiler.weak.plan import Role, WeakPlan
@@ -111,6 +112,8 @@ class ConditionLowering:
         fixed = [self._unchanged(name) for name in replaced.values() if name in self._diffusing]
         rows = self._independent([*fixed, *ties, *rows], terms.surplus)
         if not self._surface.values([[self._plan.weight]]).any():
+            for name in vanishing_on_axis({name: self._forms[name] for name in self._diffusing}, self._surface):
+                terms.essential.setdefault(JetVariable(name), JetVariable(name).symbol)
             return terms  # an axis has no area, so nothing flows through it
         rows += self._without_flux(rows)
         changes = self._solved(rows, [-row.defect * (PENALTY if row.is_value else 1) for row in rows])

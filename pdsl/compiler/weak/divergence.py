@@ -70,13 +70,18 @@ def space_order(*expressions: Expr) -> int:
 
 
 def divergence_form(
-    statement: Statement, equation: Relation, weight: Expr, pressures: Collection[str] = ()
+    statement: Statement,
+    equation: Relation,
+    weight: Expr,
+    pressures: Collection[str] = (),
+    own: tuple[str, str] = ("", ""),
 ) -> DivergenceForm:
     """Splits an equation into flux and source. Raises Unsupported if there is no such form.
 
-    The gradients of the `pressures` go into the flux too.
+    The gradients of the `pressures` go into the flux too. `own` is the equation's field and the coordinate that it
+    would lie along, were it a component of a vector.
     """
-    written = _with_outer_derivatives(statement, equation, pressures)
+    written = _with_outer_derivatives(statement, equation, pressures, own)
     dummies = {term: sympy.Dummy(real=True) for term in outer_derivatives(written)}
     outside = written.xreplace(dummies)
     factors = {term: partial(outside, dummy) for term, dummy in dummies.items()}
@@ -120,7 +125,9 @@ def expanded(statement: Statement, relation: Relation, written: Expr) -> Expr:
     return expand_derivatives(written, statement.fields)
 
 
-def _with_outer_derivatives(statement: Statement, equation: Relation, pressures: Collection[str]) -> Expr:
+def _with_outer_derivatives(
+    statement: Statement, equation: Relation, pressures: Collection[str], own: tuple[str, str]
+) -> Expr:
     """The equation in which the outermost `Diff`s are just those that are to be moved onto the test function."""
 
     def is_flux(term: Expr) -> bool:
@@ -134,7 +141,7 @@ def _with_outer_derivatives(statement: Statement, equation: Relation, pressures:
     terms = outer_derivatives(equation.written)
     kept = {term: term for term in terms if is_flux(term)}
     written = equation.written.xreplace({term: kept.get(term) or expanded(statement, equation, term) for term in terms})
-    bare = {jet.symbol: _as_outer_derivative(jet) for jet in jets_in(written) if _is_flux(jet, pressures)}
+    bare = {jet.symbol: _as_outer_derivative(jet, *own) for jet in jets_in(written) if _is_flux(jet, pressures)}
     return written.xreplace(bare | kept)
 
 
@@ -143,12 +150,13 @@ def _is_flux(jet: JetVariable, pressures: Collection[str]) -> bool:
     return len(in_space(jet)) > (0 if jet.field in pressures else 1)
 
 
-def _as_outer_derivative(jet: JetVariable) -> Expr:
+def _as_outer_derivative(jet: JetVariable, field: str, along: str) -> Expr:
     """Returns the jet variable as the `Diff` of a lower derivative, as u_xx is that of u_x.
 
-    A mixed derivative is shared between its coordinates, which keeps a symmetric operator symmetric.
+    A mixed derivative is shared between its coordinates, which keeps a symmetric operator symmetric. But in the
+    equation of a `field` that lies `along` one of them, that of another field is taken as a part of grad(div(U)).
     """
-    coordinates = dict.fromkeys(in_space(jet))
+    coordinates = dict.fromkeys([along] if jet.field != field and along in in_space(jet) else in_space(jet))
     terms = []
     for name in coordinates:
         inner = list(jet.derivative)

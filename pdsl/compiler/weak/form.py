@@ -23,6 +23,7 @@ from pdsl.compiler.weak.algebra import jets_in, symbols_in
 from pdsl.compiler.weak.conditions import Terms
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.functionals import FUNCTIONAL, IntegralFunctional
+from pdsl.compiler.weak.incompressibility import nearly_incompressible
 from pdsl.compiler.weak.plan import WeakPlan
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import If, JetVariable, partial, symbol
@@ -105,7 +106,10 @@ class WeakForm:
         in_conditions = frozenset().union(*(symbols_in(condition.written) for condition in old.conditions))
         if any(0 in (old.parameters[atom.name], statement.parameters[atom.name]) for atom in changed & in_conditions):
             return None
-        return replace(self, plan=replace(self.plan, statement=statement, lowered=statement))
+        plan = replace(self.plan, statement=statement, lowered=statement)
+        if nearly_incompressible(plan, [subdomain.point for subdomain in self.mesh.subdomains]):
+            return None  # it has come to need a pressure
+        return replace(self, plan=plan)
 
     def given(self, piece: Piece) -> set[str]:
         """The fields whose equations give way to conditions on values on a piece."""

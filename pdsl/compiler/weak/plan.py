@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from functools import lru_cache
+from typing import TYPE_CHECKING
 
 import numpy as np
 import sympy
@@ -31,6 +32,9 @@ from pdsl.compiler.weak.rewriting import integration_weight, with_fluxes_substit
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol
 from pdsl.numerics.assignment import assign
+
+if TYPE_CHECKING:
+    from pdsl.compiler.weak.incompressibility import NearlyIncompressible
 
 _MOST_DIMENSIONS = 3
 
@@ -57,6 +61,7 @@ class WeakPlan(Plan):
     weight: Expr = S.One  # of every integral of the weak form
     point_sources: Mapping[str, Sequence[PointSource]] = field(default_factory=dict)  # in each field's equation
     point_loads: Mapping[Expr, Mapping[str, float]] = field(default_factory=dict)  # the place of each one's symbol
+    solids: Sequence["NearlyIncompressible"] = ()  # each adds a pressure, the last of `fields`, to the statement's
 
     def having(self, *roles: Role) -> list[str]:
         """The fields that have one of these roles."""
@@ -243,7 +248,9 @@ def _form(
 ) -> DivergenceForm:
     """Returns a field's equation in divergence form. Only that of a diffusing field has a flux."""
     if roles[name] is Role.DIFFUSING:
-        return divergence_form(statement, equation, weight, [own for own in roles if roles[own] is Role.PRESSURE])
+        pressures = [own for own in roles if roles[own] is Role.PRESSURE]
+        directions = dict(zip((own for own in roles if roles[own] is Role.DIFFUSING), statement.space))
+        return divergence_form(statement, equation, weight, pressures, (name, directions.get(name, "")))
     residual = expanded(statement, equation, equation.written)
     return DivergenceForm((S.Zero,) * len(statement.space), residual, residual, S.One)
 

@@ -20,11 +20,13 @@ from sympy import Expr
 from pdsl.compiler.evaluation import Evaluator, inside
 from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, in_regions, local_jet_variables, nesting, variables_of
+from pdsl.compiler.on_meshes.regularity import assured_powers
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.compiler.point_arrays import Points
 from pdsl.compiler.quadrature import QuadratureEffort
 from pdsl.fields.base import Floats
-from pdsl.language.statement import Statement
+from pdsl.fields.mesh import MeshField
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable, SpaceIntegral, jet_variables, nonlocal_terms
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.point_sets import kronecker_points
@@ -108,7 +110,14 @@ class _Extrapolation:
         place = {name: points[v] if isinstance(v, str) else np.array(v, ndmin=dimensions) for name, v in at.items()}
         errors = np.zeros(np.broadcast_shapes(*(values.shape for values in place.values())))
         for name in place:
-            if not (suspect := self._is_suspect(plain, place, name)).any():
+            suspect = np.array(np.broadcast_to(self._is_suspect(plain, place, name), errors.shape))
+            most = np.full(errors.shape, np.inf)
+            if name in statement.space and suspect.any():
+                most[suspect] = self._greatest_ratios(
+                    jet, {k: np.broadcast_to(v, most.shape)[suspect] for k, v in place.items()}
+                )
+                suspect &= most > _SMOOTH
+            if not suspect.any():
                 continue
             some = {key: np.broadcast_to(values, suspect.shape)[suspect][:, None] for key, values in place.items()}
             for end in statement.domain[name]:
@@ -118,9 +127,29 @@ class _Extrapolation:
                     values = np.where(inside(statement, ray), values, np.nan)
                 ours, theirs = np.diff(values)
                 # On a mesh, the singular corners are known from the shape as well.
-                remainder = _remainder(ours, theirs, may_level_off=finest_field(self.ours.fields) is not None)
+                may_level_off = finest_field(self.ours.fields) is not None
+                remainder = _remainder(ours, theirs, may_level_off, most[suspect][:, None])
                 errors[suspect] = np.maximum(errors[suspect], remainder)
         return errors
+
+    def _greatest_ratios(self, jet: JetVariable, place: Points) -> Floats:
+        """The greatest ratio of changes that theory allows toward each point. Any steeper law is of something nearby.
+
+        It is infinite where theory says nothing, as for all fields but those on a mesh. `place` has flat arrays.
+        """
+        statement = self.statement
+        field = self.ours.fields[jet.field]
+        ratios = np.full(len(next(iter(place.values()))), np.inf)
+        times = np.unique(place.get(TIME, 0.0))
+        if not isinstance(field, MeshField) or len(times) > 1:
+            return ratios
+        evaluator = self.ours.on_mesh({TIME: np.array(times[0])} if TIME in place else {})
+        cells = evaluator.materials.locate(np.column_stack([place[name] for name in statement.space])).cells
+        if (is_inside := cells >= 0).any():
+            distinct, positions = np.unique(cells[is_inside], return_inverse=True)
+            powers = assured_powers(evaluator, jet, distinct)[positions]
+            ratios[is_inside] = np.where(powers > 0, 0.5**powers, np.inf)
+        return ratios
 
     def _is_suspect(self, expression: Expr, place: Points, name: str) -> Flags:
         """Where the approximations are steep along this coordinate, or differ markedly at or just beside the point."""
@@ -182,21 +211,23 @@ def _distances() -> Floats:
     return np.append(0.5 ** np.arange(_HALVINGS), 0.0)
 
 
-def _remainder(changes: Floats, others: Floats, may_level_off: bool = False) -> Floats:
+def _remainder(changes: Floats, others: Floats, may_level_off: bool = False, most: Floats | float = np.inf) -> Floats:
     """The error in the sum of each row of `changes`, of which `others` is a second approximation.
 
     A few changes in a row, of one sign, on which both agree are a law. The rest of the row is compared with the
     geometric series that continues it. With `may_level_off`, a law is ignored if both agree on all that follows it.
+    Where the ratio of changes is known to end at `most` or less, which is then below one, the series converges.
     """
     is_sure = np.abs(changes - others) < _AGREEMENT * np.abs(changes)
     is_sure &= np.abs(changes) > _ROUNDING * np.nanmax(np.abs(changes), axis=-1, keepdims=True, initial=0.0)
     runs = np.lib.stride_tricks.sliding_window_view(np.where(is_sure, changes, np.nan), _RUN, axis=-1)
     is_law = np.asarray((runs > 0).all(axis=-1) | (runs < 0).all(axis=-1))
-    ratio = (runs[..., -1] / runs[..., 0]) ** (1 / (_RUN - 1))
+    ratio = np.minimum((runs[..., -1] / runs[..., 0]) ** (1 / (_RUN - 1)), most)
+    may_diverge = (ratio >= _DIVERGENT) & np.isinf(most)
     rest, discord = (_beyond(np.nan_to_num(part)) for part in (changes, np.abs(changes - others)))
-    diverges = (ratio >= _DIVERGENT) & (discord > _AGREEMENT * np.abs(runs[..., -1]))
+    diverges = may_diverge & (discord > _AGREEMENT * np.abs(runs[..., -1]))
     geometric_rest = runs[..., -1] * ratio / (1 - ratio)
-    errors = np.where(ratio < _DIVERGENT, _SAFETY * np.abs(geometric_rest - rest), 0.0)
+    errors = np.where(may_diverge, 0.0, _SAFETY * np.abs(geometric_rest - rest))
     # The last law counts, and so does one that ends in more discord than its own changes.
     later_laws: Floats = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)

@@ -11,11 +11,12 @@ from collections.abc import Callable
 from itertools import product
 
 import numpy as np
+from sympy import Pow
 
-from pdsl.compiler.evaluation import mesh_evaluator
+from pdsl.compiler.evaluation import evaluate, mesh_evaluator
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import jet_variables
+from pdsl.language.symbols import jet_variables, symbol
 from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
 from pdsl.numerics.mesh.location import Mask
 from pdsl.numerics.mesh.mapping import CellPoints
@@ -36,6 +37,7 @@ _INWARDS = np.array([0, *np.geomspace(1e-8, 1e-1, 8)])  # shares of the way to a
 _WELL_WITHIN = 0.3  # of a cell's cube
 _PINCHED = 0.05  # of its mean: a cell whose Jacobian determinant falls so low is nearly flat somewhere
 _FLAT = 0.3  # of the mean determinant: below it, slopes in such a cell are not read
+_ROUNDING = 1e-9  # of a cell: a coordinate that is smaller is zero
 _INSTANTS = 120  # at most, at which all cells are sampled
 _SECTION_POINTS = {1: 4000, 2: 150, 3: 36}  # along each free coordinate, by their number
 
@@ -78,8 +80,7 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
 
     def heights_in_cells(instant: tuple[float, ...]) -> Floats:
         fixed = {name: np.asarray(value) for name, value in (*section.fixed.items(), *zip(others, instant))}
-        values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), nodes)[0]
-        return np.fmax.reduceat(np.where(is_flat, np.nan, values), starts)
+        return np.fmax.reduceat(np.where(is_flat, np.nan, _heights(section, fixed, nodes)), starts)
 
     peaks = _ranked(np.array([heights_in_cells(instant) for instant in instants]))
     if avoided is not None:
@@ -102,8 +103,7 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
         times, within = placed(searches, cube)
         fixed = {name: np.asarray(value) for name, value in section.fixed.items()} | times
         points = cells.at(chosen[searches], within).points
-        values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), points)[0]
-        return np.where(_are_flat(points, pinched), np.nan, values)
+        return np.where(_are_flat(points, pinched), np.nan, _heights(section, fixed, points))
 
     search, cube, height = _pattern_search(heights, len(chosen), mesh.dimension + len(others), field.order + 2)
     if height == -np.inf:
@@ -116,6 +116,25 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
     )
     free = np.clip(np.column_stack(np.broadcast_arrays(*(places[name] for name in section.free))), *section.extent.T)
     return free[np.isfinite(section.values(free)).argmax()], height
+
+
+def _heights(section: Section, fixed: dict[str, Floats], points: MeshPoints) -> Floats:
+    """The expression at points of the mesh, and its limit where it divides by a coordinate that is zero.
+
+    There a quotient such as the hoop strain u/r would be one of rounding errors. `fixed` has the other coordinates.
+    """
+    statement = section.statement
+    values = mesh_evaluator(statement, section.fields, fixed).values((section.expression,), points)[0]
+    divisors = [power.base for power in section.expression.atoms(Pow) if power.exp.is_negative]
+    is_divisor = [any(symbol(name) in own.free_symbols for own in divisors) for name in statement.space]
+    if not any(is_divisor):
+        return values
+    is_zero = is_divisor & (np.abs(points.positions) < _ROUNDING * points.mesh.sizes[points.cells, None])
+    if (chosen := is_zero.any(axis=1) | np.isinf(values)).any():
+        places = fixed | dict(zip(statement.space, np.where(is_zero, 0.0, points.positions).T))
+        there = {name: np.broadcast_to(own, len(values))[chosen] for name, own in places.items()}
+        values[chosen] = evaluate(statement, section.expression, section.fields, there)
+    return values
 
 
 def _are_flat(points: MeshPoints, pinched: Indices) -> Mask:
