@@ -54,7 +54,7 @@ class AssemblyTree:
     def __init__(self, pattern: sparse.csr_array, unknowns: Index) -> None:
         """Orders the `unknowns` by minimum degree, and groups them into fronts. The diagonal must be stored."""
         groups, graph = _supervariables(pattern, unknowns)
-        ranks, filled = _minimum_degree(graph)
+        ranks, filled = minimum_degree(graph)
         groups = ranks[groups]
         sizes = np.bincount(groups)
         tops, parents = _amalgamated(filled, sizes)
@@ -70,7 +70,7 @@ class AssemblyTree:
         self._nodes = []
         for front, start, stop in zip(fronts, [0, *ends], ends):
             later = filled.indices[filled.indptr[front] + 1 : filled.indptr[front + 1]]
-            self._nodes.append(_Node(start, stop, _ranges(firsts[later], sizes[later]), int(counts[front])))
+            self._nodes.append(_Node(start, stop, index_ranges(firsts[later], sizes[later]), int(counts[front])))
         shapes = np.array([(node.stop - node.start, len(node.rest)) for node in self._nodes], float)
         self._pivots, self._rest = shapes.T
 
@@ -81,7 +81,7 @@ class AssemblyTree:
 
     @property
     def multiplications(self) -> float:
-        return float(_multiplications(self._pivots, self._rest).sum())
+        return float(front_multiplications(self._pivots, self._rest).sum())
 
     def factor(
         self, matrix: sparse.csr_array, units: Array, is_symmetric: bool, tick: Callable[[], None]
@@ -203,7 +203,7 @@ def _supervariables(pattern: sparse.csr_array, unknowns: Index) -> tuple[Index, 
     return groups, sparse.csc_array((np.ones(graph.nnz), graph.indices, graph.indptr), graph.shape)
 
 
-def _minimum_degree(graph: sparse.csc_array) -> tuple[Index, sparse.csc_array]:
+def minimum_degree(graph: sparse.csc_array) -> tuple[Index, sparse.csc_array]:
     """Each node's rank in the order of elimination, and the pattern of the Cholesky factor in that order.
 
     Both come from SuperLU's factors of the graph's Laplacian. It is an M-matrix, so no entry of them cancels.
@@ -216,9 +216,15 @@ def _minimum_degree(graph: sparse.csc_array) -> tuple[Index, sparse.csc_array]:
     return factors.perm_c.astype(np.intp), filled
 
 
-def _multiplications(pivots: Array, rest: Array) -> Array:
+def front_multiplications(pivots: Array, rest: Array) -> Array:
     """In the elimination of a front with so many pivots and other unknowns."""
     return pivots * (pivots * (pivots / 3 + rest) + rest * rest)
+
+
+def front_cost(pivots: int, rest: int) -> float:
+    """All the work that such a front takes, in multiplications. It decides whether two are joined."""
+    factors = pivots * (pivots + rest)
+    return float(_CALL_COST + front_multiplications(pivots, rest) + _ENTRY_COST * rest * rest + _FACTOR_COST * factors)
 
 
 def _amalgamated(filled: sparse.csc_array, sizes: Index) -> tuple[Index, dict[int, int]]:
@@ -226,11 +232,6 @@ def _amalgamated(filled: sparse.csc_array, sizes: Index) -> tuple[Index, dict[in
 
     A front joins its parent if one larger front costs less than the two.
     """
-
-    def cost(pivots: int, rest: int) -> float:
-        factors = pivots * (pivots + rest)
-        return float(_CALL_COST + _multiplications(pivots, rest) + _ENTRY_COST * rest * rest + _FACTOR_COST * factors)
-
     starts = filled.indptr[:-1]
     rests = (np.add.reduceat(sizes[filled.indices], starts) - sizes).tolist()
     above = np.where(np.diff(filled.indptr) > 1, filled.indices.take(starts + 1, mode="clip"), -1).tolist()
@@ -238,8 +239,8 @@ def _amalgamated(filled: sparse.csc_array, sizes: Index) -> tuple[Index, dict[in
     tops = list(range(len(sizes)))
     for node, parent in enumerate(above):
         if parent >= 0:
-            apart = cost(pivots[node], rests[node]) + cost(pivots[parent], rests[parent])
-            if cost(pivots[node] + pivots[parent], rests[parent]) <= apart:
+            apart = front_cost(pivots[node], rests[node]) + front_cost(pivots[parent], rests[parent])
+            if front_cost(pivots[node] + pivots[parent], rests[parent]) <= apart:
                 pivots[parent] += pivots[node]
                 tops[node] = parent
     for node in reversed(range(len(tops))):
@@ -261,6 +262,6 @@ def _postorder(parents: dict[int, int]) -> list[int]:
     return order[::-1]
 
 
-def _ranges(starts: Index, lengths: Index) -> Index:
+def index_ranges(starts: Index, lengths: Index) -> Index:
     """The runs of whole numbers with these starts and lengths, end to end."""
     return np.arange(lengths.sum()) + np.repeat(starts - np.cumsum(lengths) + lengths, lengths)

@@ -21,6 +21,7 @@ import numpy as np
 from scipy import sparse
 from sympy import Expr
 
+from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.point import Point
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.form import NO_TEST, Integrand
@@ -29,6 +30,8 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, partial, symbol
+from pdsl.numerics.element_matrix import ElementGroup, ElementMatrix
+from pdsl.solvers.fem.element_groups import element_groups, has_first_derivatives_only
 from pdsl.solvers.fem.integrals import FormContext, Integral
 from pdsl.solvers.fem.point_loads import PointLoads
 from pdsl.solvers.fem.space import ProductSpace
@@ -92,6 +95,25 @@ class IntegralSum:
             if not self._space.form.has_constant_matrices or self._space.size < _SMALL:
                 self._bilinear_forms[rate, *active] = form
         return form.Assemble().mat
+
+    def element_groups(self) -> list[ElementGroup] | None:
+        """The derivative by the fields of space of integrals over cells, unassembled. None if it has no such form."""
+        partials = {integral: self._partials(integral, 0) for integral in self._active()}
+        if any(own.integrand.active is not None or not has_first_derivatives_only(partials[own]) for own in partials):
+            return None
+        return [group for own in partials if partials[own] for group in element_groups(self._space, own, partials[own])]
+
+    def on_surfaces(self, rate: int) -> sparse.csr_array:
+        """The derivative by this rate of integrals over surfaces, as scipy's matrix in the numbering of a state."""
+        space = self._space
+        # A form of the boundary alone has a smaller pattern, and is much quicker to make.
+        found = self.matrix(rate, lambda: ngsolve.BilinearForm(space.product, check_unused=False))
+        if not found.nze:
+            return sparse.csr_array((space.size, space.size))
+        values, columns, starts = map(np.array, found.CSR())
+        counts = np.zeros(space.size + 1, np.intp)
+        counts[1 + space.spatial] = np.diff(starts)
+        return sparse.csr_array((values, space.spatial[columns], counts.cumsum()), (space.size, space.size))
 
     def total(self, by: Expr | None = None) -> float:
         """The value of a functional, or its derivative by a global number.
@@ -165,9 +187,28 @@ class Assembler:
         rates = range(len(point.states))
         with self._space.threads():
             self._move_to(point)
-            entries = [self._entries(rate) for rate in rates]
-            by_globals = np.array([self._rows(atom) for atom in self.globals]).reshape(-1, self._space.size).T
-            globals_by = [[self._gradient(atom, rate) for atom in self.globals] for rate in rates]
+            return self._with_globals([self._entries(rate) for rate in rates], rates)
+
+    def unassembled_derivatives(self, point: Point) -> tuple[Derivatives, ElementMatrix] | None:
+        """Returns the derivatives by a steady state without their `entries`, and the matrix that stands for those.
+
+        It is None if the equations have no such matrix, as where they are stabilised.
+        """
+        self._move_to(point)
+        in_cells = IntegralSum(self._context, [part for part in self._form.equations if part.sign is None])
+        if not (groups := in_cells.element_groups()):
+            return None
+        is_equation = ~self._space.is_constraint
+        natural = IntegralSum(self._context, [part for part in self._form.equations if part.sign is not None])
+        remainder = _in_rows(natural.on_surfaces(0), is_equation)
+        remainder = remainder + _in_rows(self._constraints.on_surfaces(0), ~is_equation)
+        matrix = ElementMatrix(groups, remainder, is_equation, np.ones(self._space.size, bool))
+        return self._with_globals([], range(1)), matrix
+
+    def _with_globals(self, entries: Sequence[Floats], rates: range) -> Derivatives:
+        """Returns the derivatives that have these sparse parts, with what passes through the global numbers."""
+        by_globals = np.array([self._rows(atom) for atom in self.globals]).reshape(-1, self._space.size).T
+        globals_by = [[self._gradient(atom, rate) for atom in self.globals] for rate in rates]
         by_globals[self._uniform_positions] = self._uniform_values()[1:].T
         return Derivatives(entries, by_globals, np.reshape(globals_by, (len(rates), -1, self._space.size)))
 
@@ -214,13 +255,10 @@ class Assembler:
         """Returns the entries of the derivative by this rate, for the rows of equations and of constraints alike."""
         space = self._space
         entries = self._equation_entries(self._equations, rate)
-        # A form of the boundary alone has a smaller pattern, and is much quicker to make.
-        constraints = self._constraints.matrix(rate, lambda: ngsolve.BilinearForm(space.product, check_unused=False))
-        if constraints.nze:
+        constraints = self._constraints.on_surfaces(rate)
+        if constraints.nnz:
             positions, rows, columns = space.constraint_entries
-            entries[positions] = sparse.csr_array(tuple(map(np.asarray, constraints.CSR())), constraints.shape)[
-                rows, columns
-            ]
+            entries[positions] = constraints[rows, columns]
         return entries
 
     # Global numbers
@@ -303,3 +341,8 @@ class Assembler:
         inputs = [self._numbers[name] for name in (TIME, *(atom.name for atom in self.globals))]
         values = self._uniform_kernel(*inputs, parameters=self._parameters)
         return np.array([np.ravel(value)[0] for value in values], float).reshape(1 + len(self.globals), -1)
+
+
+def _in_rows(matrix: sparse.csr_array, rows: Mask) -> sparse.csr_array:
+    """The matrix with zeros in all other rows."""
+    return sparse.csr_array(sparse.diags_array(1.0 * rows) @ matrix)

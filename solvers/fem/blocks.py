@@ -18,6 +18,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import breadth_first_order, floyd_warshall
 
 from pdsl.compiler.levelsets import Mask
+from pdsl.numerics.element_matrix import ElementMatrix
+from pdsl.solvers.fem.space import ProductSpace
 
 _SYMMETRIC = 1e-11  # of a row's size: a smaller departure from symmetry is rounding
 
@@ -32,7 +34,17 @@ class DiagonalBlock:
     row_factors: Any | None
 
 
-def diagonal_blocks(matrix: sparse.csr_array, groups: Sequence[Mask]) -> list[DiagonalBlock]:
+def field_groups(space: ProductSpace, unknowns: Mask) -> list[Mask]:
+    """Two groups of these unknowns for each field of space: those with Dirichlet rows, and the rest."""
+    groups = []
+    for name in space.bases:
+        own = np.zeros(space.size, bool)
+        own[space.columns[name]] = unknowns[space.columns[name]]
+        groups += [own & space.is_constraint, own & ~space.is_constraint]
+    return [group for group in groups if group.any()]
+
+
+def diagonal_blocks(matrix: sparse.csr_array | ElementMatrix, groups: Sequence[Mask]) -> list[DiagonalBlock]:
     """Unions of the groups, such that the rows of each hold only its own unknowns and those of the ones before."""
     diagonal = np.abs(matrix.diagonal())
     units = 1 / np.sqrt(np.where(diagonal > 0, diagonal, np.inf))
@@ -61,7 +73,7 @@ def _symmetrising(matrix: Any, members: Sequence[tuple[Mask, Any, Any]], units: 
     """
     groups, probes, images = zip(*members)
     mirrored = [matrix.T @ probe for probe in probes]
-    factors = np.ones(len(groups), matrix.dtype)
+    factors = np.ones(len(groups), images[0].dtype)
     order, before = breadth_first_order(sparse.csr_array(enters.T.astype(float)), 0)
     for row in order[1:]:
         column = before[row]

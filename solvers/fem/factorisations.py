@@ -113,7 +113,7 @@ class BlockMatrix:
             solve = self._by_ngsolve(unknowns, "sparsecholesky")
         else:
             tree = self._tree(unknowns)
-            self._afford(self._bytes(tree.entries(is_symmetric)), tree.multiplications)
+            afford(self.level, self.space.size, self._bytes(tree.entries(is_symmetric)), tree.multiplications)
             solve = tree.factor(self.scipy, self.units, is_symmetric, self.level.task.check_deadline)
         if refined := self._refined(solve, unknowns):
             return refined
@@ -169,8 +169,7 @@ class BlockMatrix:
 
         The separators of the mesh's vertices are those of all unknowns, with more of these for each vertex.
 
-        They predict the memory and the time of a factorisation. `vertex_fill` counts the factor's entries with one
-        unknown at each vertex.
+        They predict the memory and the time of a factorisation.
         """
         space = self.space
         mesh = space.mesh
@@ -181,7 +180,7 @@ class BlockMatrix:
             return entries, _FILL_IN_A_PLANE * entries
         # A separator is a surface, so its unknowns go as the degree squared, and as a share of a volume to the 2/3.
         per_vertex = fields * mesh.recipe.order**2 * min(1.0, share * len(space.bases) / fields) ** (2 / 3)
-        return entries, entries / 4 + mesh.vertex_fill * per_vertex**2
+        return entries, entries / 4 + mesh.vertex_ordering.column_lengths.sum() * per_vertex**2
 
     def memory(self, unknowns: Mask, is_symmetric: bool) -> float:
         """The bytes that the matrices and a factorisation would take."""
@@ -194,11 +193,12 @@ class BlockMatrix:
     def _reserve(self, unknowns: Mask, is_symmetric: bool) -> None:
         """Refuses a factorisation that by its estimated fill would not fit in memory, or end before the deadline."""
         # The multiplications are at least the unknowns times the square of the factor's mean column length.
-        self._afford(self.memory(unknowns, is_symmetric), self.fill(unknowns)[1] ** 2 / max(unknowns.sum(), 1))
+        multiplications = self.fill(unknowns)[1] ** 2 / max(unknowns.sum(), 1)
+        afford(self.level, self.space.size, self.memory(unknowns, is_symmetric), multiplications)
 
-    def _afford(self, memory: float, multiplications: float) -> None:
-        """Raises unless there are so many bytes, and the time for so many multiplications."""
-        size = self.space.size
-        self.level.task.check_deadline()
-        self.level.reserve(memory, f"a mesh with {size:,} unknowns")
-        need_time(self.level.task, multiplications / _FASTEST, f"solving for {size:,} unknowns")
+
+def afford(level: Level, size: int, memory: float, multiplications: float) -> None:
+    """Raises unless there are so many bytes, and the time for so many multiplications, for `size` unknowns."""
+    level.task.check_deadline()
+    level.reserve(memory, f"a mesh with {size:,} unknowns")
+    need_time(level.task, multiplications / _FASTEST, f"solving for {size:,} unknowns")

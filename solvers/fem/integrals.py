@@ -24,6 +24,7 @@ from pdsl.compiler.weak.form import NO_TEST, Integrand
 from pdsl.compiler.weak.stabilisation import DEGREE, reference_gradient
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable
+from pdsl.solvers.fem.mesh import RefinedMesh
 from pdsl.solvers.fem.space import ProductSpace
 
 # Nitsche's method is stable once its penalty exceeds the constant of the inverse trace inequality, which is below
@@ -31,6 +32,11 @@ from pdsl.solvers.fem.space import ProductSpace
 _NITSCHE = 30
 _EXTRA_DEGREE = 2  # of a rule, beyond that of two shape functions. It allows for the data, but is dear in a volume.
 _ELEMENT_TYPES = ("SEGM", "TRIG", "QUAD", "TET", "PRISM", "HEX", "PYRAMID")
+
+
+def rule_degree(mesh: RefinedMesh, density: int) -> int:
+    """The degree of the quadrature in cells, with so many times the usual points along each axis."""
+    return density * (2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0))
 
 
 class FormContext:
@@ -50,10 +56,9 @@ class FormContext:
         Residuals and Jacobians share it, so that the one is the other's exact derivative.
         """
         mesh = self.space.mesh
-        degree = density * (2 * mesh.recipe.order + (_EXTRA_DEGREE if mesh.dimension < 3 else 0))
         # The first 1, 3 or 7 types are those of up to one, two or three dimensions.
         types = [getattr(ngsolve, name) for name in _ELEMENT_TYPES[: (1, 3, 7)[mesh.dimension - 1]]]
-        return {kind: ngsolve.IntegrationRule(kind, degree) for kind in types}
+        return {kind: ngsolve.IntegrationRule(kind, rule_degree(mesh, density)) for kind in types}
 
 
 class Integral:
@@ -91,6 +96,10 @@ class Integral:
                 product = (matrix * self._vector(context.trials, trials)) * self._vector(context.tests, tests)
                 integrals.append(product * self._dx)
         return integrals
+
+    def function_of(self, expressions: Sequence[Expr]) -> Function:
+        """The expressions as one vector, to be evaluated at points of the integrand's regions."""
+        return ngsolve.CF(tuple(map(self._translate, expressions))).Compile()
 
     def total(self, expression: Expr) -> float:
         """The integral of an expression, with no test function."""

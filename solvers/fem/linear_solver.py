@@ -8,6 +8,7 @@ unknowns; implicit steps need it at complex shifts. A march is an integration in
 the present solve, with its memory budget.
 """
 
+from contextlib import suppress
 from copy import copy
 from functools import cache, partial
 from typing import Any
@@ -19,12 +20,14 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.linear import KrylovFailure, Solve, factor_dense
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
-from pdsl.solvers.fem.blocks import DiagonalBlock, diagonal_blocks
+from pdsl.solvers.fem.assembly import Derivatives
+from pdsl.solvers.fem.blocks import DiagonalBlock, diagonal_blocks, field_groups
 from pdsl.solvers.fem.factorisations import BlockMatrix
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation
 from pdsl.solvers.fem.saddle_point import saddle_point_solver
 from pdsl.solvers.fem.shifts import RealShiftInverse
 from pdsl.solvers.fem.two_level import two_level_solver
+from pdsl.solvers.fem.unassembled import UnassembledInverse, suits_cell_by_cell
 
 # An iteration is quicker once a Cholesky factor has so many times the entries of the matrix, as in a compact volume.
 _MOST_FILL = 4
@@ -47,6 +50,7 @@ class GalerkinSolver(LinearSolver):
         self._has_iterated = False
         self._real: RealShiftInverse | None = None
         self._needs_each_shift = False  # once one real inverse has proved to be of no use for the others
+        self._may_be_definite = True  # until the solver for such matrices has had to decline one
         self._memory = 0.0  # in bytes, that factorising the last matrix takes
 
     def factor(self, shifts: Any, allowed: Floats) -> Solve:
@@ -111,20 +115,14 @@ class GalerkinSolver(LinearSolver):
         """
         system = self.jacobian.system
         self.level.task.tick(f"solving for {system.size:,} unknowns")
-        derivatives = self.jacobian.members[0]
-        entries = derivatives.entries[0]
-        for rate, more in enumerate(derivatives.entries[1:], 1):
-            entries = entries + shift**rate * more
-        if not np.isfinite(entries.sum()):
-            raise np.linalg.LinAlgError("the matrix is not finite")
         is_border = system.is_uniform | system.is_pinned
-        inner = SparseInverse(self, entries, ~is_border, copies)
+        derivatives, inner = self._unassembled(~is_border) or self._assembled(shift, ~is_border, copies)
         self._has_iterated = inner.iterates
         self._memory = inner.memory
         if not derivatives.by_globals.size:
             return inner
         border = np.flatnonzero(is_border)
-        globals_by = np.tensordot(shift ** np.arange(len(derivatives.entries)), derivatives.globals_by, 1)
+        globals_by = np.tensordot(shift ** np.arange(len(derivatives.globals_by)), derivatives.globals_by, 1)
         units = np.zeros((system.size, len(border)))
         units[border, np.arange(len(border))] = 1.0
         # The state that each unknown of the border brings with it, if the other rows are to stay as they are.
@@ -147,6 +145,29 @@ class GalerkinSolver(LinearSolver):
 
         return solve
 
+    def _assembled(self, shift: complex, unknowns: Mask, copies: int) -> tuple[Derivatives, "SparseInverse"]:
+        """Returns the assembled derivatives, and the inverse of their sparse part at a shift."""
+        derivatives = self.jacobian.members[0]
+        entries = derivatives.entries[0]
+        for rate, more in enumerate(derivatives.entries[1:], 1):
+            entries = entries + shift**rate * more
+        if not np.isfinite(entries.sum()):
+            raise np.linalg.LinAlgError("the matrix is not finite")
+        return derivatives, SparseInverse(self, entries, unknowns, copies)
+
+    def _unassembled(self, unknowns: Mask) -> tuple[Derivatives, UnassembledInverse] | None:
+        """The same for a steady problem, without its sparse matrix. None if that does not suit it."""
+        jacobian = self.jacobian
+        system = jacobian.system
+        is_plain = jacobian.depth == 1 and "members" not in vars(jacobian) and not system.has_pressure
+        if not (is_plain and self._may_be_definite and suits_cell_by_cell(system.space)):
+            return None
+        if found := system.assembler.unassembled_derivatives(jacobian.point.member(0)):
+            with suppress(np.linalg.LinAlgError):
+                return found[0], UnassembledInverse(system.space, found[1], unknowns, self.level)
+        self._may_be_definite = False
+        return None
+
 
 class SparseInverse:
     """Solves with the rows and columns of some `unknowns`. So many `copies` of this size must fit in memory
@@ -157,7 +178,7 @@ class SparseInverse:
         """Finds the block triangular form, scales rows to symmetry if it can, and inverts each diagonal block.
 
         `entries` are the matrix's, in the sparsity pattern of the space, and `solver` gives the equations and the
-        memory budget. Each field makes two groups of unknowns: those with Dirichlet rows, and the rest.
+        memory budget.
         """
         system = solver.jacobian.system
         space = system.space
@@ -166,11 +187,7 @@ class SparseInverse:
         self.matrix = space.scipy_matrix(entries)
         self.iterates = False
         self.memory = 0.0  # that its factorisations would take, in bytes
-        groups = []
-        for name in space.bases:
-            is_own = system.spread({name: 1.0}) > 0
-            groups += [unknowns & is_own & (space.is_constraint == kind) for kind in (True, False)]
-        self._blocks = diagonal_blocks(self.matrix, [group for group in groups if group.any()])
+        self._blocks = diagonal_blocks(self.matrix, field_groups(space, unknowns))
         self._factors = np.ones(space.size, entries.dtype)
         for block in self._blocks:
             if block.row_factors is not None:

@@ -13,11 +13,12 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import ngsolve
 import numpy as np
 from netgen import meshing
+from scipy import sparse
 from scipy.spatial import cKDTree
 
 from pdsl.compiler.levelsets import Mask
@@ -30,6 +31,7 @@ from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import cell_rule
 from pdsl.numerics.mesh.reference import Indices
+from pdsl.numerics.supernodal import minimum_degree
 from pdsl.results.work import Work
 from pdsl.solvers.fem.to_field import MeshConverter
 
@@ -61,6 +63,14 @@ class MeshRecipe:
     def restored(saved: Work) -> "MeshRecipe":
         bisections = tuple(np.asarray(marked, np.intp) for marked in saved["bisections"])
         return MeshRecipe(saved["order"], saved["layers"], bisections, tuple(saved["walls"]), saved["slack"])
+
+
+class VertexOrdering(NamedTuple):
+    """The vertices' `ranks` by minimum degree. `incidence` is 1 where a cell, by row, has a vertex, by column."""
+
+    incidence: sparse.csr_array
+    ranks: Indices
+    column_lengths: Floats  # of a Cholesky factor with one unknown at each vertex, which show how compact a shape is
 
 
 class RefinedMesh:
@@ -180,14 +190,16 @@ class RefinedMesh:
         return 1 / np.linalg.svd(np.concatenate(inverses), compute_uv=False)
 
     @cached_property
-    def vertex_fill(self) -> int:
-        """The entries of a Cholesky factor with one unknown at each vertex. It shows how compact the shape is.
-
-        The linear solver predicts the cost of a direct solve from it.
-        """
-        trial, test = ngsolve.Compress(ngsolve.H1(self.source, order=1)).TnT()
-        mass = ngsolve.BilinearForm(trial * test * ngsolve.dx).Assemble().mat
-        return int(mass.Inverse(inverse="sparsecholesky").nze)
+    def vertex_ordering(self) -> VertexOrdering:
+        """The order in which to eliminate the vertices. The linear solver also predicts its cost from it."""
+        cells = self.cells
+        rows = [
+            np.repeat(start + np.arange(len(b)), b.vertices.shape[1]) for b, start in zip(cells.blocks, cells.starts)
+        ]
+        columns = np.unique(np.concatenate([block.vertices.ravel() for block in cells.blocks]), return_inverse=True)[1]
+        incidence = sparse.csr_array((np.ones(len(columns)), (np.concatenate(rows), columns))).sign()
+        ranks, filled = minimum_degree(sparse.csc_array(incidence.T @ incidence).sign())
+        return VertexOrdering(incidence, ranks, np.diff(filled.indptr).astype(float))
 
     @cached_property
     def _ungraded(self) -> Any:

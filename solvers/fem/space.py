@@ -23,7 +23,7 @@ from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.plan import Role
 from pdsl.numerics.arrays import slices
 from pdsl.numerics.mesh.reference import Indices
-from pdsl.numerics.supernodal import AssemblyTree
+from pdsl.numerics.supernodal import AssemblyTree, index_ranges
 from pdsl.solvers.fem.basis import ScalarBasis
 from pdsl.solvers.fem.mesh import RefinedMesh
 
@@ -162,10 +162,12 @@ class ProductSpace:
 
     @cached_property
     def constraint_entries(self) -> tuple[Indices, Indices, Indices]:
-        """Where the entries in the rows of constraints are, and their rows and columns in NGSolve's numbering."""
-        _, columns, starts = map(np.asarray, self._real_pattern.CSR())
-        positions = np.flatnonzero(self.by_entry(self.is_constraint))
-        return positions, np.searchsorted(starts.astype(np.intp), positions, side="right") - 1, columns[positions]
+        """Where the entries in the rows of constraints are, and their rows and columns."""
+        columns, starts = self.pattern
+        rows = np.flatnonzero(self.is_constraint)
+        counts = np.diff(starts)[rows]
+        positions = index_ranges(starts[rows], counts)
+        return positions, np.repeat(rows, counts), columns[positions]
 
     def mirrored_entries(self, rows: Indices) -> Indices:
         """For each entry (i, j) of these rows, the position of the entry (j, i). The last result is kept."""

@@ -34,6 +34,12 @@ _ELEMENTS = {
 _STRAIGHT = 1e-14  # of the coordinates' size: a cell that departs from its corners' map by less is not curved
 
 
+def element_type(block: CellBlock) -> str:
+    """NGSolve's name for the cells of a block."""
+    names = (kind for kind, (shape, _) in _ELEMENTS.items() if shape == block.shape.name)
+    return "PYRAMID" if block.is_collapsed else next(names)
+
+
 class MeshConverter:
     """Makes `mesh`, a copy of an NGSolve mesh as it is now curved.
 

@@ -15,7 +15,7 @@ from pdsl.solvers.base import Task
 
 pytest.importorskip("ngsolve")
 
-from pdsl.solvers.fem import linear_solver
+from pdsl.solvers.fem import linear_solver, unassembled
 from pdsl.solvers.fem.mesh import MeshRecipe
 
 SQUARE = {"x": [0, 1], "y": [0, 1]}
@@ -133,6 +133,7 @@ def test_the_iteration_in_three_dimensions_agrees_with_a_factorisation(monkeypat
     zero = Point([np.zeros((1, system.size))])
     direct = solved(system)
     monkeypatch.setattr(linear_solver, "_MOST_FILL", 0)
+    monkeypatch.setattr(unassembled, "_MOST_WORK", 0)
     solver, solve = inverse(system, zero)
     assert not solver.is_exact
     assert system.norms(solve(system.residual(zero)) + direct) < (1e-2 if drift else 1e-8) * system.norms(direct)
