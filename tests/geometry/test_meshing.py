@@ -68,6 +68,18 @@ def test_a_region_has_its_volume(domain, region, volume):
     assert integral(meshed(domain=domain, region={"wall": region})) == pytest.approx(volume, rel=1e-5)
 
 
+GYROID = "sin(pi*x)*cos(pi*y) + sin(pi*y)*cos(pi*z) + sin(pi*z)*cos(pi*x)"
+
+
+@pytest.mark.slow
+def test_a_periodic_gyroid_has_half_the_volume_and_its_known_area():
+    conditions = ["u = 0 on wall", "dn(u) = 0 on box"]
+    labelled = meshed("1", conditions, domain=CUBE, region={"wall": f"{GYROID} > 0"}, periodic=["x", "y"])
+    assert integral(labelled) == pytest.approx(4, rel=1e-6)
+    assert measure(labelled, labelled.sides("wall", {})) == pytest.approx(4 * 3.0917, rel=1e-4)
+    assert len(labelled.build(1).GetPeriodicNodePairs(ngsolve.VERTEX)) > 10
+
+
 def test_each_material_is_one_subdomain_with_its_coefficient():
     labelled = meshed("if(abs(x) < 0.3 and abs(y) < 0.2, 5, if(y > 0.9999, 7, 1))", domain=SQUARE)
     term = labelled.statement.equations[0].residual
@@ -125,7 +137,7 @@ def test_a_curved_mesh_from_a_file_is_cut_by_planes_and_stays_curved_when_refine
 @pytest.mark.parametrize(
     ("domain", "region", "message"),
     [
-        (CUBE, "cos(pi*x) + cos(pi*y) + cos(pi*z) > 0.2*x", "extruded or revolved"),
+        (CUBE, "(x - 0.1)^2 + 2*y^2 > 3*z^2 + x*y*z^2", "comes to a point"),
         (SQUARE, "x^2 + y^2 > 1e-14", "detail below"),
         (SQUARE, "abs(x) > 1e-7 or y > 0", "too thin"),
     ],

@@ -5,6 +5,7 @@ a vertex in a plane, or an edge in space. Netgen counts from one, and the arrays
 """
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -37,7 +38,8 @@ class CoarseMesh:
     `cells` has Netgen's elements, and its `subdomains` are their indices from zero.
 
     Each of Netgen's boundary elements is one of the `facets`, and lies in one of the `pieces`, by number. `surfaces`
-    has the pieces of each surface that a file names. A mesh with no geometry is curved by its `displacement`.
+    has the pieces of each surface that a file names. A mesh with no geometry is curved by its `displacement`, which
+    takes the order.
     """
 
     netgen: Any
@@ -45,7 +47,7 @@ class CoarseMesh:
     facets: Indices
     pieces: Indices
     surfaces: dict[str, Indices] = field(default_factory=dict)
-    displacement: Any = None
+    displacement: Callable[[int], ngsolve.GridFunction] | None = None
     has_geometry: bool = True
     _untangled: dict[bytes, Floats] = field(default_factory=dict)  # the last refinement's vertices, by their digest
 
@@ -107,8 +109,12 @@ class CoarseMesh:
         """
         if self.displacement is not None:
             mesh.UnsetDeformation()
-            deformation = ngsolve.GridFunction(ngsolve.VectorH1(mesh, order=2))
-            deformation.Set(self.displacement)
+            coarse = self.displacement(max(order, 2))
+            deformation = ngsolve.GridFunction(ngsolve.VectorH1(mesh, order=coarse.space.components[0].globalorder))
+            if mesh.ne == len(self.cells):
+                deformation.vec.data = coarse.vec
+            else:
+                deformation.Set(coarse)
             mesh.SetDeformation(deformation)
         elif mesh.dim > 1 and self.has_geometry:
             mesh.Curve(order)

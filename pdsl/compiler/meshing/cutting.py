@@ -24,7 +24,7 @@ def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
     """The same shape, of unit size, with facets along the plane through a point that has this unit normal."""
     heights = (shape.points - point) @ normal
     sides = np.sign(heights) * (np.abs(heights) > TOLERANCE)
-    edges = _edges(shape.cells)
+    edges = distinct_edges(shape.cells)
     edges = edges[sides[edges].prod(axis=1) < 0]
     if not len(edges):
         return shape
@@ -35,12 +35,12 @@ def cut(shape: Shape, point: Floats, normal: Floats) -> Shape:
     def is_before(share: Floats) -> Mask:
         return (start + share * (end - start) + share * (1 - share) * arch > 0) == (start > 0)
 
-    curved = _split(shape, edges, bracketed_roots(is_before, np.zeros(len(edges)), np.ones(len(edges))))
+    curved = split_edges(shape, edges, bracketed_roots(is_before, np.zeros(len(edges)), np.ones(len(edges))))
     # The new facets are as curved as the cells were. They are flattened onto the plane, except beside a sliver.
     is_on_plane = (np.abs((curved.points - point) @ normal) <= TOLERANCE)[curved.curved_edges].all(axis=1)
     while is_on_plane.any():
         flat = replace(curved, bulges=curved.bulges - np.outer(is_on_plane * (curved.bulges @ normal), normal))
-        is_folded = row_numbers(_edges(flat.cells[inverted_cells(flat.mesh)]), flat.curved_edges) >= 0
+        is_folded = row_numbers(distinct_edges(flat.cells[inverted_cells(flat.mesh)]), flat.curved_edges) >= 0
         if not (is_on_plane & is_folded).any():
             return flat
         is_on_plane &= ~is_folded
@@ -61,11 +61,11 @@ def refined(shape: Shape, points: Floats, sizes: Floats) -> Shape:
         if not is_long.any():
             break
         edges, first = np.unique(np.sort(edges[is_long], axis=1), axis=0, return_index=True)
-        shape = _split(shape, edges[np.argsort(lengths[is_long][first])], np.full(len(edges), 0.5))
+        shape = split_edges(shape, edges[np.argsort(lengths[is_long][first])], np.full(len(edges), 0.5))
     return shape
 
 
-def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
+def split_edges(shape: Shape, edges: Indices, shares: Floats) -> Shape:
     """The shape with a new vertex at that share of each of these edges. A cell splits the last of them first."""
     starts = shape.points[edges[:, 0]]
     ends = shape.points[edges[:, 1]]
@@ -80,7 +80,7 @@ def _split(shape: Shape, edges: Indices, shares: Floats) -> Shape:
     return _curved_like(shape, straight, parents) if len(shape.curved_edges) else straight
 
 
-def _edges(cells: Indices) -> Indices:
+def distinct_edges(cells: Indices) -> Indices:
     """The distinct edges of some simplices."""
     return distinct_rows(cells[:, edges_of(cells.shape[1] - 1)].reshape(-1, 2))[0]
 

@@ -23,12 +23,14 @@ from pdsl.compiler.levelsets import Indices
 from pdsl.compiler.meshing.arrangement import Arrangement
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.frame import FINEST
+from pdsl.compiler.meshing.implicit import implicit_mesh
 from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.mending import mend, poor_cells
-from pdsl.compiler.meshing.primitives import Topology, as_array
+from pdsl.compiler.meshing.primitives import Topology, as_array, box
 from pdsl.compiler.meshing.sizing import feature_sizes, refine_small_faces, sizes_on_bends
+from pdsl.compiler.meshing.surfaces import wall_recipes
 from pdsl.fields.base import Floats
 from pdsl.geometry.cad import step_cells
 from pdsl.geometry.isolation import MeshingFailure, isolated_mesh
@@ -87,16 +89,33 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
             raise ProblemError(f"the file's mesh cannot be cut along the problem's planes: {failure}.") from None
     sizes = feature_sizes(layout)
     reasons = []
-    for settings in _ATTEMPTS:
+    attempts = [partial(_unfolded, settings=settings) for settings in _ATTEMPTS]
+    for attempt in [_from_levels] if layout.is_implicit else attempts:
         try:
-            return LabelledMesh(layout, _unfolded(layout, size, sizes, settings, tick))
+            return LabelledMesh(layout, attempt(layout, size, sizes, tick))
         except MeshingFailure as failure:
             reasons.append(str(failure))
     raise ProblemError(f"this shape cannot be meshed: {reasons[0]}.")
 
 
+def _from_levels(layout: WallLayout, size: float, sizes: tuple[Floats, Floats], tick: Callable[[], None]) -> CoarseMesh:
+    """A mesh that is cut from one of the whole box, and curved onto the walls' functions."""
+
+    def box_mesh(on_walls: tuple[Floats, Floats]) -> Any:
+        planes = [recipe() for plane in layout.planes for recipe in wall_recipes(layout.frame, plane)]
+        shape = occ.Compound(list(dict.fromkeys(occ.Glue([box(np.zeros(3), layout.frame.sides), *planes]).solids)))
+        parameters = meshing.MeshingParameters(maxh=size, grading=_GRADING, parallel_meshing=False)
+        for point, local in (*zip(*sizes), *zip(*on_walls)):
+            parameters.RestrictH(*point, local)
+        return occ.OCCGeometry(_with_periods(layout, shape)).GenerateMesh(parameters)
+
+    coarse, cells = implicit_mesh(layout, box_mesh, size, tick)
+    _check_volume(layout, cells)
+    return coarse
+
+
 def _unfolded(
-    layout: WallLayout, size: float, sizes: tuple[Floats, Floats], settings: _Settings, tick: Callable[[], None]
+    layout: WallLayout, size: float, sizes: tuple[Floats, Floats], tick: Callable[[], None], settings: _Settings
 ) -> CoarseMesh:
     """A mesh whose curved elements are proved valid. It is mended, and made again with smaller ones where that fails.
 
@@ -104,7 +123,7 @@ def _unfolded(
     """
     for least in _LEAST_DETERMINANTS:
         mesh = isolated_mesh(partial(_generate, layout, size, sizes, settings), tick)
-        if layout.is_rectilinear and layout.statement.mesh is None:
+        if layout.is_straight:
             coarse = CoarseMesh.of(mesh)
             _check_volume(layout, coarse.cells)
             return coarse
@@ -159,12 +178,13 @@ def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], 
     """Netgen's mesh of the layout, with the local sizes of `features`. This runs in the child process."""
     cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
-    if layout.frame.dimension == 3:
+    if layout.frame.dimension == 3 and not layout.is_straight:
         refine_small_faces(shape)
+    bends = [] if layout.is_straight else sizes_on_bends(shape, settings.curvature)
     parameters = meshing.MeshingParameters(
         maxh=size * settings.shrink, grading=_GRADING, curvaturesafety=settings.curvature, parallel_meshing=False
     )
-    for point, local in (*zip(*features), *sizes_on_bends(shape, settings.curvature)):
+    for point, local in (*zip(*features), *bends):
         parameters.RestrictH(*np.pad(point, (0, 3 - len(point))), local)
     geometry = occ.OCCGeometry(shape, dim=layout.frame.dimension)
     # In a plane, elements as small as a gap are affordable at the second attempt already.

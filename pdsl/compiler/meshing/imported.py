@@ -29,6 +29,7 @@ from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.sizing import feature_sizes
 from pdsl.compiler.meshing.switches import settled_at
+from pdsl.fields.base import Floats
 from pdsl.geometry import Shape
 from pdsl.geometry.isolation import MeshingFailure
 from pdsl.geometry.simplices import cell_centres, facet_vertices, inverted_cells, on_facets
@@ -41,21 +42,29 @@ _NEAR_A_CORNER = 0.8  # the barycentric coordinate at which a facet is tested fo
 def imported_mesh(layout: WallLayout) -> CoarseMesh:
     """The statement's mesh, with a subdomain for each material and a piece for each set of conditions."""
     shape = _cut_shape(layout)
+    coarse = coarse_mesh_of(layout, shape)
+    if not len(shape.curved_edges):
+        return coarse
+    displacement = _displacement(coarse.netgen, shape)
+    return replace(coarse, displacement=lambda order: displacement)
+
+
+def coarse_mesh_of(layout: WallLayout, shape: Shape) -> CoarseMesh:
+    """A scaled shape that follows the walls, as Netgen's mesh with its regions. It has no displacement yet."""
     if len(folded := inverted_cells(shape.mesh)):
         raise MeshingFailure(
             f"its elements fold over near {layout.frame.describe(shape.points[shape.cells[folded[0], 0]])}"
         )
     materials = layout.forms(layout.volume_terms, cell_centres(shape.mesh)[0])
-    cells = replace(shape.mesh, subdomains=_numbered(list(zip(shape.mesh.subdomains.tolist(), materials))))
+    cells = replace(shape.mesh, subdomains=numbered(list(zip(shape.mesh.subdomains.tolist(), materials))))
     facets, pieces = _pieces(layout, cells)
     order = np.argsort(pieces, kind="stable")  # in which Netgen will hold them
     facets = facets[order]
     pieces = pieces[order]
     mesh = _netgen_mesh(shape, cells, facets, pieces)
-    _identify_periods(layout, mesh, shape, facet_vertices(cells, facets))
+    identify_periods(layout, mesh, shape.points, facet_vertices(cells, facets))
     surfaces = {name: np.unique(pieces[np.isin(facets, own)]) for name, own in cells.surfaces.items()}
-    displacement = _displacement(mesh, shape) if len(shape.curved_edges) else None
-    return CoarseMesh(mesh, cells, facets, pieces, surfaces, displacement, has_geometry=False)
+    return CoarseMesh(mesh, cells, facets, pieces, surfaces, has_geometry=False)
 
 
 def _cut_shape(layout: WallLayout) -> Shape:
@@ -78,7 +87,7 @@ def _cut_shape(layout: WallLayout) -> Shape:
     return shape
 
 
-def _numbered(keys: Sequence[Hashable]) -> Indices:
+def numbered(keys: Sequence[Hashable]) -> Indices:
     """A number for each key, from zero, which equal keys share."""
     numbers: dict[Hashable, int] = {}
     return np.array([numbers.setdefault(key, len(numbers)) for key in keys], dtype=np.intp)
@@ -122,7 +131,7 @@ def _pieces(layout: WallLayout, cells: CurvedMesh) -> tuple[Indices, Indices]:
                     relation.origin,
                 )
             columns.append(numbers[0].tolist())
-    return facets, _numbered(list(zip(*columns)))
+    return facets, numbered(list(zip(*columns)))
 
 
 def _corner_shares(cells: CurvedMesh) -> Any:
@@ -141,9 +150,7 @@ def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indic
     points = shape.points
     mesh = meshing.Mesh(dim=dimension)
     mesh.AddPoints(np.ascontiguousarray(np.pad(points, ((0, 0), (0, 3 - dimension)))))
-    # Netgen's triangles are counterclockwise, and its tetrahedra left-handed.
-    is_positive = np.linalg.det(points[shape.cells[:, 1:]] - points[shape.cells[:, :1]]) > 0
-    elements = _flipped(shape.cells, is_positive == (dimension == 3))
+    elements = netgen_oriented(points, shape.cells)
     for number in range(cells.subdomains.max() + 1):
         mesh.AddElements(dimension, mesh.AddRegion("", dimension), elements[cells.subdomains == number])
     vertices = facet_vertices(cells, facets)
@@ -163,6 +170,12 @@ def _netgen_mesh(shape: Shape, cells: CurvedMesh, facets: Indices, pieces: Indic
     return mesh
 
 
+def netgen_oriented(points: Floats, cells: Indices) -> Any:
+    """The cells as Netgen takes them: its triangles are counterclockwise, and its tetrahedra left-handed."""
+    is_positive = np.linalg.det(points[cells[:, 1:]] - points[cells[:, :1]]) > 0
+    return _flipped(cells, is_positive == (points.shape[1] == 3))
+
+
 def _flipped(simplices: Indices, chosen: Any) -> Any:
     """The simplices, with the orientation of the chosen ones reversed, as the integers that Netgen takes."""
     result = simplices.astype(np.int32)
@@ -170,18 +183,19 @@ def _flipped(simplices: Indices, chosen: Any) -> Any:
     return result
 
 
-def _identify_periods(layout: WallLayout, mesh: Any, shape: Shape, facets: Indices) -> None:
+def identify_periods(layout: WallLayout, mesh: Any, points: Floats, facets: Indices) -> None:
     """Pairs the vertices of opposite periodic faces, whose facets must match."""
-    points = shape.points
     for axis, name in enumerate(layout.statement.space):
         if name in layout.statement.periodic:
-            shift = np.eye(shape.dimension)[axis] * layout.frame.sides[axis]
-            first, last = (np.flatnonzero(np.abs(points[:, axis] - end) < TOLERANCE) for end in (0.0, shift[axis]))
+            shift = np.eye(layout.frame.dimension)[axis] * layout.frame.sides[axis]
+            # A vertex at which the shape only touches a face has no partner.
+            in_face = [(np.abs(points[facets, axis] - end) < TOLERANCE).all(axis=1) for end in (0.0, shift[axis])]
+            first, last = (np.unique(facets[own]) for own in in_face)
             distances, nearest = KDTree(points[last]).query(points[first] + shift)
             images = np.full(len(points), -1)
             images[first] = last[nearest]
-            moved = np.sort(images[facets[np.isin(facets, first).all(axis=1)]], axis=1)
-            targets = np.sort(facets[np.isin(facets, last).all(axis=1)], axis=1)
+            moved = np.sort(images[facets[in_face[0]]], axis=1)
+            targets = np.sort(facets[in_face[1]], axis=1)
             if distances.max() > FINEST or not np.array_equal(np.unique(moved, axis=0), np.unique(targets, axis=0)):
                 raise ProblemError(f"{name} is periodic, but the mesh's elements at its two ends do not match.")
             for one, other in zip(first.tolist(), images[first].tolist()):

@@ -192,11 +192,6 @@ class LabelledMesh:
             self._found[key] = [side for side in sides if side.where != 0]
         return self._found[key]
 
-    def vertices_of(self, relation: Relation, mesh: ngsolve.Mesh | None = None) -> Indices:
-        """The vertices, of the coarse mesh or of a finer one, at the point or on the line that a relation fixes."""
-        points = self._coarse.points if mesh is None else np.array(mesh.ngmesh.Coordinates())
-        return np.flatnonzero(self._is_at(points, relation.fixed))
-
     @cached_property
     def _on_surfaces(self) -> list[Relation]:
         """The conditions that hold on pieces."""
@@ -259,13 +254,12 @@ class LabelledMesh:
         In space they are the midpoints of edges that two of its triangles share, since those nodes lie on the geometry.
         """
         coarse = self._coarse
+        is_exact = coarse.has_geometry or self.statement.mesh is None
         probes = {}
         for number in np.unique(coarse.pieces).tolist():
             facets = self._from_behind(coarse.facets[coarse.pieces == number])
             shares = None
-            if (
-                self._frame.dimension == 3 and coarse.has_geometry
-            ):  # the middle of a curved triangle is only near the surface
+            if self._frame.dimension == 3 and is_exact:  # the middle of a curved triangle is only near the surface
                 pairs = np.array(list(combinations(range(3), 2)))
                 edges = facet_vertices(coarse.cells, facets)[:, pairs].reshape(-1, 2)
                 shared = np.flatnonzero(row_numbers(edges, edges) != np.arange(len(edges)))

@@ -20,7 +20,7 @@ from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE, MeshFrame
 from pdsl.compiler.meshing.primitives import Recipe
-from pdsl.compiler.meshing.surfaces import flat_wall, wall_recipes
+from pdsl.compiler.meshing.surfaces import FreeFormSurface, flat_wall, wall_recipes
 from pdsl.compiler.meshing.switches import (
     argument,
     coordinates_of,
@@ -83,6 +83,9 @@ class WallLayout:
         self.planes = _distinct_planes(self.frame, [wall for wall in walls if isinstance(wall, Plane)])
         self._smooth = {wall: demands for wall, demands in walls.items() if isinstance(wall, SmoothWall)}
         self.is_rectilinear = not self._smooth
+        variables = frozenset(self.frame.symbols)
+        self.is_straight = statement.mesh is None and all(degree(wall.level, variables) <= 1 for wall in self._smooth)
+        self.is_implicit = False  # whether some wall has no recipe, so that all are meshed from their levels
         self.recipes = self._recipes() if self.frame.dimension > 1 and not is_meshed else []
         self.flat_walls = self._flat_walls() if is_meshed else []
 
@@ -141,8 +144,27 @@ class WallLayout:
         """How to make every wall."""
         recipes = [recipe for plane in self.planes for recipe in wall_recipes(self.frame, plane)]
         for wall, demands in self._smooth.items():
-            recipes += self._attempt(demands, partial(wall_recipes, self.frame, wall))
+            recipes += self._attempt(demands, partial(self._recipes_of, wall, demands))
         return recipes
+
+    def _recipes_of(self, wall: SmoothWall, demands: Sequence[_Demand]) -> list[Recipe]:
+        """How to make a smooth wall. There are no recipes for one that makes the whole layout implicit."""
+        try:
+            return wall_recipes(self.frame, wall)
+        except FreeFormSurface:
+            if self.statement.mesh is not None or self.source_places or not any(map(self._is_required, demands)):
+                raise
+        self.is_implicit = True
+        return []
+
+    @property
+    def smooth_walls(self) -> list[SmoothWall]:
+        """The walls that the mesh follows, other than the `planes`."""
+        return [
+            wall
+            for wall, demands in self._smooth.items()
+            if not {argument(demand.term) for demand in demands} <= self.unfollowed
+        ]
 
     def _flat_walls(self) -> list[tuple[Floats, Floats]]:
         """A point and the normal of each plane. A file's mesh is cut by nothing else, so other jumps stay in cells."""

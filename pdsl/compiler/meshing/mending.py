@@ -11,7 +11,7 @@ A wall is a boundary element of Netgen's, on the boundary or an interface. Netge
 
 from collections.abc import Callable, Iterator
 from itertools import product
-from typing import Any
+from typing import Any, Protocol
 
 import ngsolve
 import numpy as np
@@ -36,9 +36,37 @@ _WIDE = 0.2  # the cosine of an angle: three edges in one plane make one that is
 _FLAT = 1e-9  # radians between the normals of walls that lie in one plane
 
 
-def curved_cells(mesh: ngsolve.Mesh, order: int = _ORDER) -> CurvedMesh:
+class Geometry(Protocol):
+    """What bends a straight mesh to its shape."""
+
+    def curve(self, mesh: ngsolve.Mesh, order: int) -> None: ...
+
+    def middles(self, netgen: Any, edges: Indices) -> Floats:
+        """The middle of each edge, on the shape's surface if the edge is."""
+
+
+class _OwnGeometry:
+    """The shape of Open CASCADE's that Netgen's mesh was generated from."""
+
+    def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
+        mesh.Curve(order)
+
+    def middles(self, netgen: Any, edges: Indices) -> Floats:
+        """The mid-edge nodes of a copy of second order."""
+        second_order = netgen.Copy()
+        second_order.SecondOrder()
+        nodes = netgen_elements(second_order, netgen.dim)[0]
+        pairs = TRIANGLE_EDGES if netgen.dim == 2 else edges_of(3)
+        found = row_numbers(nodes[:, pairs].reshape(-1, 2), edges)
+        return np.asarray(second_order.Coordinates()[nodes[:, netgen.dim + 1 :].ravel()[found]])
+
+
+_OWN = _OwnGeometry()
+
+
+def curved_cells(mesh: ngsolve.Mesh, order: int = _ORDER, geometry: Geometry = _OWN) -> CurvedMesh:
     """Curves a mesh of simplices to this order, and returns it as arrays, with the elements in the same sequence."""
-    mesh.Curve(order)
+    geometry.curve(mesh, order)
     shape = simplex(mesh.dim)
     rule = ngsolve.IntegrationRule([tuple(node) for node in shape.nodes(order)], [0.0] * len(shape.nodes(order)))
     position = ngsolve.CF((ngsolve.x, ngsolve.y, ngsolve.z)[: mesh.dim])
@@ -62,24 +90,24 @@ def _seen_poor(cells: CurvedMesh, least: float) -> Indices:
     return np.flatnonzero(~(determinants.min(axis=1) > least * np.abs(determinants.mean(axis=1))))
 
 
-def mend(netgen: Any, tick: Callable[[], None]) -> CurvedMesh:
+def mend(netgen: Any, tick: Callable[[], None], geometry: Geometry = _OWN) -> CurvedMesh:
     """Moves vertices and splits edges of a mesh that Netgen has generated, and returns its curved cells afterwards."""
     for _ in range(_ROUNDS):
         tick()
-        cells, poor = relax(ngsolve.Mesh(netgen))
+        cells, poor = relax(ngsolve.Mesh(netgen), geometry)
         poor = poor[~near_cusps(cells, poor, reach=0.0)]
         if not len(poor) or not len(edges := _edges_across_straight_angles(netgen, cells, poor)):
             break
-        _split(netgen, edges)
+        _split(netgen, edges, geometry.middles(netgen, edges))
     else:
-        cells = relax(ngsolve.Mesh(netgen))[0]
+        cells = relax(ngsolve.Mesh(netgen), geometry)[0]
     netgen.Curve(1)  # since its copies would be curved again after each refinement
     return cells
 
 
-def relax(mesh: ngsolve.Mesh) -> tuple[CurvedMesh, Indices]:
+def relax(mesh: ngsolve.Mesh, geometry: Geometry = _OWN) -> tuple[CurvedMesh, Indices]:
     """Moves the free vertices of poor elements. Returns the curved cells afterwards, and those that are nearly flat."""
-    cells = curved_cells(mesh)
+    cells = curved_cells(mesh, geometry=geometry)
     if not len(poor := _seen_poor(cells, _SOUND)):
         return cells, poor
     (block,) = cells.blocks
@@ -104,15 +132,16 @@ def _freedoms(netgen: Any, vertices: Indices) -> Iterator[tuple[int, Floats]]:
     One inside a material moves freely, and one inside a plane face moves within that.
     """
     points = netgen.Coordinates()
-    walls = netgen_elements(netgen, netgen.dim - 1)[0]
+    walls, regions = netgen_elements(netgen, netgen.dim - 1)
     for vertex in vertices[~_is_fixed(netgen)[vertices]].tolist():
-        corners = points[walls[(walls == vertex).any(axis=1)]]
+        around = (walls == vertex).any(axis=1)
+        corners = points[walls[around]]
         if not len(corners):
             yield vertex, np.eye(netgen.dim)
             continue
         normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
         normals /= np.linalg.norm(normals, axis=1, keepdims=True)
-        if np.abs(np.cross(normals, normals[0])).max() < _FLAT:
+        if np.abs(np.cross(normals, normals[0])).max() < _FLAT and not np.ptp(regions[around]):
             yield vertex, across(normals[0])
 
 
@@ -195,14 +224,8 @@ def _edges_across_straight_angles(netgen: Any, cells: CurvedMesh, poor: Indices)
     return np.array(chosen, np.intp).reshape(-1, 2)
 
 
-def _split(netgen: Any, edges: Indices) -> None:
-    """Puts a vertex at the middle of each edge, on the geometry if the edge is, and halves the elements around it."""
-    second_order = netgen.Copy()
-    second_order.SecondOrder()
-    nodes = netgen_elements(second_order, netgen.dim)[0]
-    pairs = TRIANGLE_EDGES if netgen.dim == 2 else edges_of(3)
-    found = row_numbers(nodes[:, pairs].reshape(-1, 2), edges)
-    middles = second_order.Coordinates()[nodes[:, netgen.dim + 1 :].ravel()[found]]
+def _split(netgen: Any, edges: Indices, middles: Floats) -> None:
+    """Puts a vertex at the given middle of each edge, and halves the elements around it."""
     for ends, middle in zip(edges, middles):
         vertex = netgen.Add(meshing.MeshPoint(meshing.Pnt(*np.pad(middle, (0, 3 - len(middle))))))
         for dimension in range(2, netgen.dim + 1):

@@ -33,6 +33,10 @@ _ROUNDING = 1e-10  # of coefficients and singular values, against the largest
 _GRADIENTS = 64  # that are sampled in search of a symmetry
 
 
+class FreeFormSurface(ProblemError):
+    """A surface of which Open CASCADE can make no shape."""
+
+
 @dataclass(frozen=True)
 class _Quadric:
     """The polynomial value + gradient.(x - middle) + (x - middle).hessian.(x - middle)/2."""
@@ -117,10 +121,9 @@ def _surfaces(frame: MeshFrame, level: Expr, lower: Floats, upper: Floats) -> li
         return _revolved(frame, level, np.cross(spin, drift), spin, corners)
     if (patches := bezier_patches(frame, level, lower, upper)) is not None:
         return [partial(primitives.bezier_surface, patches)]
-    raise ProblemError(
-        "in three dimensions, finite elements need each surface to be a curve that is extruded or revolved, or to be "
-        "smooth and given by one height above a plane, or one distance from an axis or a point, with at most about "
-        "eight waves. This one is not. Give the shape as a STEP or mesh file."
+    raise FreeFormSurface(
+        "this surface is no extruded or revolved curve, and has no one height above a plane or distance from an axis "
+        "or a point. Such a surface cannot be meshed together with a STEP file, or with a point or line source."
     )
 
 
