@@ -16,6 +16,7 @@ from pdsl.language.build import build_statement
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.cuts import with_cuts
 from pdsl.language.errors import ProblemError
+from pdsl.results.compression import expanded, record_of
 from pdsl.results.container import Contents, read_container, reading, write_container
 from pdsl.results.data import SolutionData
 from pdsl.results.files import FilePath
@@ -36,7 +37,7 @@ def write_solution(target: Path, samples: Samples, solution: SolutionData) -> No
     """
     roles = {"fields": solution.fields, "companion": solution.companion or {}}
     fields = {f"{role}/{name}": field for role, own in roles.items() for name, field in own.items()}
-    tree, records = _records(solution.work, fields)
+    tree, records = _records(solution.work, fields, solution.report.tol)
     if solution.fit:
         records |= fit_records(solution.statement, solution.fit)
     metadata = {
@@ -50,7 +51,7 @@ def write_solution(target: Path, samples: Samples, solution: SolutionData) -> No
 
 def write_unfinished(target: Path, problem: Mapping[str, Any], work: Work) -> None:
     """Keeps a solve that has no answer yet."""
-    tree, records = _records(work, {})
+    tree, records = _records(work, {}, None)
     samples = Samples({}, {}, {"status": "unfinished"})
     write_container(target, Contents(_UNFINISHED, {"problem": problem, "work": tree}, records), samples)
 
@@ -70,7 +71,7 @@ def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, SolutionData | 
         metadata = contents.metadata
         records = contents.records
         source = metadata["problem"]
-        field = cache(lambda name: restore(records[name]))  # the work may hold the solution's own fields
+        field = cache(lambda name: restore(expanded(records[name])))  # the work may hold the solution's own fields
         work = unflattened(metadata["work"], records["work"], field) if "work" in metadata else {}
         if contents.kind == _UNFINISHED:
             return source, work, None
@@ -95,7 +96,11 @@ def read_solve(path: FilePath) -> tuple[Mapping[str, Any], Work, SolutionData | 
         return source, work, SolutionData(statement, fields, companion, report, fit, work)
 
 
-def _records(work: Work, fields: dict[str, Field]) -> tuple[Any, dict[str, Record]]:
-    """The work as JSON, and the records of its arrays, of its fields and of those that are given."""
+def _records(work: Work, fields: dict[str, Field], tol: float | None) -> tuple[Any, dict[str, Record]]:
+    """The work as JSON, and the records of its arrays, of its fields and of those that are given.
+
+    With a `tol`, the largest fields are compressed. A checkpoint has none, since it must be quick.
+    """
     tree, arrays = flattened(work, fields)
-    return tree, {name: field.saved() for name, field in fields.items()} | {"work": arrays}
+    records = {name: record_of(field, tol) if tol else field.saved() for name, field in fields.items()}
+    return tree, records | {"work": arrays}
