@@ -61,6 +61,7 @@ class ObservedOrder:
         self.refinements = []
         self.changes = []
         self.previous = None
+        self.estimate = math.inf
 
     def compare(self, fields: Mapping[str, Field], refinement: float) -> Comparison | None:
         """Takes note of a pass, and says how to estimate its error. None before the third."""

@@ -1,8 +1,8 @@
 """The audit of an answer by finite volumes, whose jumps no pointwise residual can judge.
 
-A conservative scheme that converges does so to a weak solution of its balance laws (Lax and Wendroff, Comm. Pure Appl.
-Math. 13, 1960). So it checks what that theorem assumes: that the laws are the equations as written, that their totals
-balance, and that the answer stays where the equations are defined and well-posed.
+The answer must be a weak solution of the equations as written, which `compiler/audit/weak_solutions.py` tests without
+the scheme. Here it is also checked that the scheme's totals balance to rounding, and that the answer stays where the
+equations are defined and well-posed.
 
 A pass is one march on one grid. A defect is a relation that the answer fails, and a jet variable is the symbol of a
 field or of one of its derivatives.
@@ -16,13 +16,13 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.audit import Answer, Defect, Findings
+from pdsl.compiler.audit.weak_solutions import weak_defects
 from pdsl.compiler.conservation.form import BalanceLaw, ConservationForm
 from pdsl.compiler.conservation.initial import evaluated
 from pdsl.compiler.conservation.terms import carried_out, fields_in, value_of
 from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import TIME
 from pdsl.language.symbols import Diff, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.point_sets import kronecker_points
 from pdsl.solvers.finite_volumes.march import VolumePass
@@ -31,7 +31,6 @@ Known = dict[Expr, Floats]
 
 _POINTS = 2048
 _IMBALANCE = 1e-9  # of a total and what has left: far above the rounding of a million steps
-_MISREAD = 0.03  # the slope of a table may differ from its function by a hundredth
 _BACKWARD = 1e-3  # of the largest diffusivity: a less negative one may come from the answer's own error
 
 
@@ -47,8 +46,8 @@ def audit_volumes(form: ConservationForm, result: VolumePass, answer: Answer) ->
     for law in form.laws:
         answer.tick()
         _check_direction(form, law, answer, known)
-        if (size := _misreading(form, law, known)) > _MISREAD:
-            defects.append(Defect(law.relation, size, {}, "is not the balance law that was solved"))
+    with np.errstate(all="ignore"):
+        defects += weak_defects(answer)
     lines = len({id(condition.origin) for condition in statement.conditions})
     imbalance = max(result.imbalances.values(), default=None)
     return _VolumeFindings(defects, len(statement.equations), lines, answer.tol, imbalance=imbalance)
@@ -61,7 +60,8 @@ class _VolumeFindings(Findings):
     imbalance: float | None = None
 
     def summary(self, tol: float) -> str:
-        read = f"{self.equations} equation{'s' * (self.equations > 1)} compared with the balance laws that were solved"
+        count = f"{self.equations} equation{'s' * (self.equations > 1)}"
+        read = f"{count} integrated as written, across any jumps, and found to hold"
         return read if self.imbalance is None else f"{read}; totals conserved to {max(self.imbalance, 1e-16):.0e}"
 
 
@@ -110,24 +110,3 @@ def _check_direction(form: ConservationForm, law: BalanceLaw, answer: Answer, kn
                 f"its diffusion along {name} runs backwards in time, so the problem is ill-posed. Check the signs."
             )
             raise ProblemError(message, law.relation.origin)
-
-
-def _misreading(form: ConservationForm, law: BalanceLaw, known: Known) -> float:
-    """How far a law is from being a multiple of its equation, at most of the answer's states, for any slopes."""
-    statement = form.tabulator.statement
-    space = statement.space
-    balance = Diff(law.density, symbol(TIME))
-    for axis, name in enumerate(space):
-        balance += Diff(law.convective[axis] + law.diffusive[axis], symbol(name)) + law.whole_source(space, axis)
-    expressions = [carried_out(statement, own) for own in (balance, law.written)]
-    random = np.random.default_rng(0)
-    jets = [jet for jet in jet_variables(sympy.Tuple(*expressions)) if jet.symbol not in known]
-    sizes = [form.tabulator.spans[jet.field] / np.prod([*map(statement.length, jet.derivative)]) for jet in jets]
-    drawn = {
-        jet.symbol: size * random.normal(size=(2 if jet.derivative else 1, _POINTS)) for jet, size in zip(jets, sizes)
-    }
-    ours, theirs = evaluated(statement, expressions, known | drawn)
-    crossed = ours * theirs[::-1]
-    with np.errstate(all="ignore"):
-        gaps = np.abs(crossed[0] - crossed[1]) / np.abs(crossed).sum(axis=0)
-    return float(np.median(np.nan_to_num(gaps)))

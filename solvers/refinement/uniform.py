@@ -40,7 +40,6 @@ class UniformRefinement(Refinement[SchemeResult, Candidate]):
         if saved := task.memo.saved:
             self.scheme = scheme.restored(saved["scheme"])
             self.estimator.restore(saved["estimator"])
-            self.estimate = self.estimator.estimate
             self.tighten()
         else:
             self.scheme = scheme.piloted(task)
@@ -75,19 +74,15 @@ class UniformRefinement(Refinement[SchemeResult, Candidate]):
         if len(self.endings) == _MOST_ENDINGS:
             raise ConvergenceError(str(self.endings[-1])) from None
         self.estimator.forget()
-        self.estimate = math.inf
 
     def tighten(self) -> None:
-        """Refines by the first of as few equal ratios as should reach tol."""
+        """Refines by the first of as few equal ratios as should reach tol. A failed audit asks for the least."""
         ratio, most = RATIOS[self.axes]
-        if self.task.tol < self.estimate < math.inf:
-            needed = self.ratio_for(self.task.tol, self.estimate)
+        estimator = self.estimator
+        if self.task.tol < estimator.estimate < math.inf:
+            needed = (estimator.estimate / (_AIM * self.task.tol)) ** (1 / max(estimator.order, _LEAST_PLANNED_ORDER))
             ratio = max(needed ** (1 / math.ceil(math.log(needed) / math.log(most))), ratio)
         self.scheme = self.scheme.refined_by(ratio, self.estimator.scales)
-
-    def ratio_for(self, tol: float, estimate: float) -> float:
-        """How many times finer a pass must be to meet tol, than one with this estimated error."""
-        return float((estimate / (_AIM * tol)) ** (1 / max(self.estimator.order, _LEAST_PLANNED_ORDER)))
 
     def until_estimated(self) -> Candidate:
         """The first candidate whose estimate is within tol, with no driver and no audit. `scheme` is then its own."""

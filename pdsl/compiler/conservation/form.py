@@ -63,7 +63,7 @@ class BalanceLaw:
     weight: Expr
     relation: Relation
     unknown: str = ""
-    written: Expr = S.Zero  # the equation in the unknowns, for the audit
+    written: Expr = S.Zero  # the equation in the unknowns
 
     @property
     def has_source(self) -> bool:
