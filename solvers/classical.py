@@ -136,6 +136,8 @@ class FullyDiscreteSolver(RefiningSolver):
 
     def unchecked_fields(self, statement: Statement, task: Task) -> Mapping[str, Field] | None:
         """The fields of the first pass whose estimate is within tol, with no audit. None if the passes fail."""
+        if statement.kinds:  # which only a checked solve reformulates
+            return None
         try:
             return self.refinement(statement, task).until_estimated().fields
         except (ConvergenceError, Stalled, Unsupported):

@@ -9,6 +9,9 @@ discrete_model      For `fd` and `fem`: a frozen mesh and steps, with tangents o
                     narrow peak or a pole, and are refined until the sensitivities settle too.
 black_box           For any method, `ednn` included: differences of whole solves. Those that give the errors are
                     central. If their two sides disagree the solves are tightened, and failing that the fit is refused.
+scheme_model        For `fv`: differences of passes on one coarse grid, for the search. `scheme_fit` then settles the
+                    estimates on a fine one, by the linear models of `front_tangent`. A reading beside a jump
+                    (`nearest_jumps`) tells only which side it is on (`jump_likelihood`).
 (solvers.neural)    For `pinn` and `lagaris`: each step moves the weights together with the unknowns, and the network
                     grows when its residual on fresh points asks for it. Where its units cannot follow a constant, such
                     as a diffusivity at a corner, the final sensitivities come from networks trained on either side.

@@ -183,7 +183,7 @@ def _doubtful(prediction: Prediction) -> list[str]:
     return list(prediction.state.doubtful) if prediction.jacobian.size else []
 
 
-def _expression(experiment: Experiment, statement: Statement, index: int) -> object:
+def observed_expression(experiment: Experiment, statement: Statement, index: int) -> object:
     """The expression of the experiment's observed column `index`, for a statement at trial values.
 
     Unknowns that set a boundary or a place (`placing`) are compiled in as numbers, so it is then parsed again. So is
@@ -198,7 +198,7 @@ def check_inside(experiment: Experiment, statement: Statement) -> None:
     """Raises ProblemError, with its row, for a reading outside the domain that the statement has."""
     assert statement.data
     for index, observed in enumerate(experiment.observed):
-        inside = defined(statement, _expression(experiment, statement, index), observed.points)
+        inside = defined(statement, observed_expression(experiment, statement, index), observed.points)
         outside = ~np.broadcast_to(inside, len(observed.rows))
         for name, places in observed.points.items():
             outside |= np.abs(places - np.clip(places, *statement.domain[name])) > NEARNESS * statement.length(name)
@@ -215,6 +215,6 @@ def readings_of(experiment: Experiment, solved: Sequence[Solved]) -> Floats:
             statement, fields = solved[number - 1]
             rows = observed.modes == number
             points = {name: places[rows] for name, places in observed.points.items()}
-            values[rows] = evaluate(statement, _expression(experiment, statement, index), fields, points)
+            values[rows] = evaluate(statement, observed_expression(experiment, statement, index), fields, points)
         parts.append(values)
     return np.concatenate(parts)

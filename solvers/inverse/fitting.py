@@ -25,6 +25,7 @@ from pdsl.results.measure import quadrature
 from pdsl.results.solution import Solution
 from pdsl.solvers import reformulation
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Stalled, Task
+from pdsl.solvers.classical import FullyDiscreteSolver
 from pdsl.solvers.discretisation.parameter_derivatives import Values
 from pdsl.solvers.inverse.aliasing import find_aliases
 from pdsl.solvers.inverse.black_box import BlackBoxModel, Solved, check_inside
@@ -43,6 +44,8 @@ from pdsl.solvers.inverse.parameter_space import ParameterSpace, expansion_for, 
 from pdsl.solvers.inverse.pattern import with_pattern_allowed
 from pdsl.solvers.inverse.perturbation import with_perturbations
 from pdsl.solvers.inverse.sandwich import without_estimated_weights
+from pdsl.solvers.inverse.scheme_fit import SchemeFit, settled_minima
+from pdsl.solvers.inverse.scheme_model import SchemeModel
 from pdsl.solvers.inverse.scoring import InverseProblem, Iterate, fisher_scoring
 from pdsl.solvers.inverse.stated_noise import unsigned_unknowns
 from pdsl.solvers.inverse.structure import at_generic_values, moves_a_place
@@ -136,6 +139,7 @@ class FitRun:
         self.effort = WHERE_CHEAP if solver.beats_tol_cheaply(statement) else WHERE_COSTLY
         self.likelihood = Likelihood(self.experiments, self.effort.noise_floor * task.tol)
         self.search: Multistart | None = None
+        self._scheme_fit: SchemeFit | None = None  # where the method brings its own steps
 
     def until_checked(self) -> Solution:
         """Searches for the best fit, makes sure that the data determine it, and returns the checked solution there."""
@@ -143,13 +147,27 @@ class FitRun:
         search = self._best_search()
         best = search.best
         assert best
-        accurate = best.problem.model.with_accurate_jacobian(best.prediction)
-        if accurate is not best.prediction:
-            best = fisher_scoring(best.problem, best.position, accurate, dof=best.dof)
+        best, *others = self._accurate(best, search.others)
         check_determined(best)
         space = best.problem.space
         starts = [{u.name: space.values(start)[u.name] for u in space.constants} for start in search.starts]
-        return self._checked(best, search.others, {"starts": starts, "experiments": len(self.experiments)})
+        return self._checked(best, others, {"starts": starts, "experiments": len(self.experiments)})
+
+    def _accurate(self, best: Iterate, others: Sequence[Iterate]) -> list[Iterate]:
+        """The search's best fit with a Jacobian that is good enough for standard errors, and then its other minima."""
+        if isinstance(self.solver, FullyDiscreteSolver) and not self.statement.kinds:
+            fits = settled_minima(best, others)
+            self._scheme_fit = fits[0]
+            return [fit.best for fit in fits]
+        accurate = best.problem.model.with_accurate_jacobian(best.prediction)
+        if accurate is not best.prediction:
+            best = fisher_scoring(best.problem, best.position, accurate, dof=best.dof)
+        return [best, *others]
+
+    def _forward_check(self, best: Iterate, tol: float) -> ForwardCheck:
+        if self._scheme_fit:
+            return self._scheme_fit.check(best, self._solve_all, tol)
+        return check_forward_error(best, self._solve_all, tol, self.effort)
 
     def best_so_far(self) -> str:
         """A sentence, after a space, on the best constants so far. Empty if there are none."""
@@ -216,8 +234,11 @@ class FitRun:
 
     def _model_of(self, some: Sequence[Experiment]) -> ForwardModel:
         """The forward model of these experiments: for each the method's own, or else differences of whole solves."""
-        models = []
+        models: list[ForwardModel] = []
         for experiment in some:
+            if isinstance(self.solver, FullyDiscreteSolver) and not experiment.statement.kinds:
+                models.append(SchemeModel(experiment, self.solver, self.task))
+                continue
             needs_whole_solves = experiment.statement.kinds or moves_a_place(experiment.statement)
             own = None if needs_whole_solves else self.solver.forward_model(experiment, self.task)
             tol = self.task.tol
@@ -282,17 +303,19 @@ class FitRun:
         problem = self._problem({})
         position = problem.space.position_of(np.array(list(values.values())))
         best = fisher_scoring(problem, position, problem.model.predict(problem.space.values(position)))
+        if isinstance(self.solver, FullyDiscreteSolver):
+            (best,) = self._accurate(best, [])
         return self._settled(best, [])[0].best
 
     def _settled(self, best: Iterate, others: Sequence[Iterate]) -> tuple[ForwardCheck, Sequence[Iterate]]:
         """The fit once its forward error is small and its noise is modelled, with the other minima under that model."""
         # The solver's own error must be out of the residuals before they are read for outliers or for correlation.
-        check = check_forward_error(best, self._solve_all, self.task.tol, self.effort)
+        check = self._forward_check(best, self.task.tol)
         for refit in (with_robust_weights, _with_dependent_errors):
             refitted = refit(check.best)
             if refitted is not check.best:
                 best, *others = _minima_under(refitted, others)
-                check = check_forward_error(best, self._solve_all, check.tol, self.effort)
+                check = self._forward_check(best, check.tol)
         return check, others
 
     def _checked(self, best: Iterate, others: Sequence[Iterate], details: dict[str, Any]) -> Solution:

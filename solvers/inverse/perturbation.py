@@ -34,7 +34,6 @@ _RANDOM_SUMS = 24  # which give a standard error to about 15%
 # A step must be short enough for the solution to be linear, and long enough to stand out from the solver's error.
 _SHARE_OF_AN_UNKNOWN = 0.03  # of its size, by which a step may change it
 _SHARE_OF_THE_READINGS = 0.01  # of their size, by which a step may change the fitted values
-_LOOSEST_TOL = 1e-4  # a hundredth of that
 
 
 def with_perturbations(solution: Solution) -> Solution:
@@ -44,8 +43,8 @@ def with_perturbations(solution: Solution) -> Solution:
     """
     if solution.fit is None:
         return solution
-    tol = min(solution.report.tol, _LOOSEST_TOL)
-    fit = replace(solution.fit, tracer=partial(_profiles, solution.statement, solution.fit, solution.report.tol))
+    tol = solution.report.tol
+    fit = replace(solution.fit, tracer=partial(_profiles, solution.statement, solution.fit, tol))
     return replace(solution, fit=fit, perturbations=_Perturbations(solution.statement, solution.fit, tol))
 
 
@@ -74,12 +73,13 @@ class _PerturbedProblem:
     @cached_property
     def _solved(self) -> Solved | None:
         """Its solution, or None if none is found. Only a difference is wanted, so it need not be checked."""
-        task = make_task(self.tol, defaults.SEED, defaults.MAX_SECONDS, defaults.DEVICE)
         with suppress(PdslError, OutOfTime), one_blas_thread(), np.errstate(all="ignore"):
             solver = choose(self.stated, defaults.METHOD)
+            tol = min(self.tol, solver.default_tol(self.stated))  # about a hundredth of what a step changes
+            task = make_task(tol, defaults.SEED, defaults.MAX_SECONDS, defaults.DEVICE)
             if fields := solver.unchecked_fields(self.stated, task):
                 return Solved(self.stated, fields)
-            solution = solve(self.stated, solver, tol=self.tol)
+            solution = solve(self.stated, solver, tol=tol)
             return Solved(solution.statement, solution.fields)
         return None
 

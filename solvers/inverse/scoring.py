@@ -57,6 +57,7 @@ class InverseProblem:
     likelihood: Likelihood
     priors: EmpiricalBayes
     task: Task
+    further_rows: Floats | None = None  # [A, b], which add |A values - b|^2 / 2 to the cost
 
 
 class Iterate:
@@ -93,16 +94,19 @@ class Iterate:
         self.converged = False
 
     @cached_property
-    def _stated_priors(self) -> dict[int, tuple[float, float]]:
-        """The mean and the deviation of each constant that has a `prior`, by its place in a position."""
-        return {index: unknown.prior for index, unknown in enumerate(self.problem.space.constants) if unknown.prior}
+    def _prior_rows(self) -> Floats:
+        """Rows [A, b] for what is known of the unknowns beside the readings' values, such as a constant's `prior`."""
+        space, given = self.problem.space, self.problem.further_rows
+        stated = {index: unknown.prior for index, unknown in enumerate(space.constants) if unknown.prior}
+        rows = np.zeros((len(stated), space.size + 1))
+        for row, (index, (mean, sd)) in enumerate(stated.items()):
+            rows[row, [index, -1]] = 1 / sd, mean / sd
+        return rows if given is None else np.vstack([rows, given])
 
     def _off_priors(self, position: Floats) -> Floats:
-        """How many of their deviations those constants are from their means."""
-        if not self._stated_priors:
-            return np.zeros(0)
-        values = self.problem.space.natural(position)
-        return np.array([(values[index] - mean) / sd for index, (mean, sd) in self._stated_priors.items()])
+        """How many of their deviations those rows are from being met."""
+        rows = self._prior_rows
+        return rows[:, :-1] @ self.problem.space.natural(position) - rows[:, -1] if len(rows) else np.zeros(0)
 
     @cached_property
     def _further_rows(self) -> Floats:
@@ -110,10 +114,7 @@ class Iterate:
 
         A constant's stated prior is one, as a direct reading of it would be. Unknowns in the noise add some.
         """
-        rows = np.zeros((len(self._stated_priors), len(self.position) + 1))
-        for row, (index, (_, sd)) in enumerate(self._stated_priors.items()):
-            rows[row, index] = 1 / sd
-        rows[:, -1] = self._off_priors(self.position)
+        rows = np.column_stack([self._prior_rows[:, :-1], self._off_priors(self.position)])
         if not self.likelihood.unknowns:
             return rows
         return np.vstack([rows, self.likelihood.rows_of_noise(self.prediction) / self.likelihood.widening])

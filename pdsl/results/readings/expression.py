@@ -34,7 +34,7 @@ from pdsl.results.readings.bands import Band, confidence_band, prediction_band
 from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
-from pdsl.results.readings.fronts import extreme_error
+from pdsl.results.readings.fronts import crossing_spread, extreme_error
 from pdsl.results.readings.local_error import local_error
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.propagation import perturbed_values, standard_error
@@ -143,7 +143,8 @@ class SolvedExpression:
             raise ProblemError(f"A crossing of '{self.text}' is sought along one coordinate, but {state}.")
 
         def errors_at(along: Floats) -> Floats:
-            return self.error(**section.points(along[:, None]))
+            points = section.points(along[:, None])
+            return self._solver_error(points) if self._has_fronts else self.error(**points)
 
         def doubt(along: Floats) -> Floats:
             return np.nan_to_num(self._solver_error(section.points(along[:, None])), posinf=0.0)
@@ -157,6 +158,8 @@ class SolvedExpression:
                 *section.extent[0],
                 has_fronts=self._has_fronts,
             )
+            if self._has_fronts:
+                errors = np.hypot(errors, crossing_spread(self.solution, section, self._stated_in, float(level), roots))
         places = [self._ordered({**section.fixed, free[0]: float(root)}) for root in roots]
         unit = self.solution.statement.units.get(free[0], "")
         return [Reading(float(root), float(error), at, unit=unit) for root, error, at in zip(roots, errors, places)]

@@ -14,10 +14,12 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.fields.base import Floats
-from pdsl.language.statement import TIME
+from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import jet_variables, nonlocal_terms
-from pdsl.results.data import SolutionData
+from pdsl.results.data import Perturbed, SolutionData
 from pdsl.results.measure import is_in_absolute_norm
+from pdsl.results.readings.crossings import find_crossings
+from pdsl.results.readings.propagation import standard_error
 from pdsl.results.readings.section import Section
 from pdsl.results.sampling import cell_widths, read_values
 
@@ -69,3 +71,21 @@ def extreme_error(
     nearby = np.concatenate(places)
     shortfall = np.nanmin(height - section.values(nearby) + error_at(nearby), initial=np.inf)
     return float(max(shortfall, _PEAK_SAFETY * solution.report.factor * abs(height - rival)))
+
+
+def crossing_spread(
+    solution: SolutionData, section: Section, stated_in: Callable[[Statement], Expr], level: float, roots: Floats
+) -> Floats:
+    """The standard error that a fit's estimates give to each of a section's crossings. Zero if there was no fit.
+
+    A jump may move by more than its own width, which the change of the value at a fixed place does not show. So the
+    nearest crossing is found again in each perturbed problem, for which `stated_in` gives the expression.
+    """
+
+    def read(side: Perturbed) -> Floats:
+        fields = side.fields() if len(roots) else None
+        moved = fields and Section(side.statement, fields, stated_in(side.statement), section.fixed)
+        found = find_crossings(moved, level, np.zeros_like) if moved else np.empty(0)
+        return found[np.abs(np.subtract.outer(roots, found)).argmin(axis=1)] if len(found) else np.nan * roots
+
+    return standard_error(solution, roots, read)
