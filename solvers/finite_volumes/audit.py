@@ -25,6 +25,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.symbols import Diff, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.point_sets import kronecker_points
+from pdsl.results.points import listing
 from pdsl.solvers.finite_volumes.march import VolumePass
 
 Known = dict[Expr, Floats]
@@ -91,22 +92,27 @@ def _out_of_range(answer: Answer, known: Known) -> Iterator[Defect]:
 
 
 def _check_direction(form: ConservationForm, law: BalanceLaw, answer: Answer, known: Known) -> None:
-    """Raises ProblemError if a law's diffusion runs backwards at some state in the answer's range."""
+    """Raises ProblemError if a law's diffusion runs backwards, in any direction, at a state in the answer's range."""
     statement = form.statement
-    for name, flux in zip(statement.space, law.diffusive):
-        flux = carried_out(statement, flux)
-        if not set(fields_in(flux)) <= set(answer.fields) or flux == 0:
-            continue
-        points = [known[symbol(own)] for own in statement.coordinates]
-        slopes = {jet.symbol: answer.fields[jet.field].at(points, jet.derivative) for jet in jet_variables(flux)}
-        states = [known | slopes]
-        if len(form.laws) == 1:  # a front passes through states that no sample may meet
-            values = known[value_of(law.unknown)]
-            states.append(states[0] | {value_of(law.unknown): np.linspace(values.min(), values.max(), len(values))})
-        conductivity = -partial(flux, JetVariable(law.unknown, (name,)).symbol)
-        found = np.nan_to_num([evaluated(form.tabulator.statement, [conductivity], own)[0] for own in states])
-        if found.min() < -_BACKWARD * np.abs(found).max():
-            message = (
-                f"its diffusion along {name} runs backwards in time, so the problem is ill-posed. Check the signs."
-            )
-            raise ProblemError(message, law.relation.origin)
+    fluxes = sympy.Tuple(*(carried_out(statement, flux) for flux in law.diffusive))
+    if not set(fields_in(fluxes)) <= set(answer.fields) or not any(flux != 0 for flux in fluxes):
+        return
+    points = [known[symbol(own)] for own in statement.coordinates]
+    slopes = {jet.symbol: answer.fields[jet.field].at(points, jet.derivative) for jet in jet_variables(fluxes)}
+    states = [known | slopes]
+    if len(form.laws) == 1:  # a front passes through states that no sample may meet
+        values = known[value_of(law.unknown)]
+        states.append(states[0] | {value_of(law.unknown): np.linspace(values.min(), values.max(), len(values))})
+    entries = [-partial(flux, JetVariable(law.unknown, (name,)).symbol) for flux in fluxes for name in statement.space]
+    found = np.nan_to_num(np.hstack([evaluated(form.tabulator.statement, entries, own) for own in states]))
+    tensors = found.T.reshape(-1, len(fluxes), len(fluxes))
+    # Each axis is scaled by its own largest diffusivity, since their units may differ.
+    sizes = np.sqrt(np.abs(tensors).max(axis=0).diagonal())
+    sizes = np.where(sizes > 0, sizes, sizes.max() or 1.0)
+    least, directions = np.linalg.eigh((tensors + tensors.transpose(0, 2, 1)) / 2 / np.outer(sizes, sizes))
+    if least.min() < -_BACKWARD:
+        shares = np.abs(directions[least[:, 0].argmin(), :, 0])
+        names = [name for name, share in zip(statement.space, shares) if share > _BACKWARD]
+        along = names[0] if len(names) == 1 else f"a diagonal of {listing(names)}"
+        message = f"its diffusion along {along} runs backwards in time, so the problem is ill-posed. Check the signs."
+        raise ProblemError(message, law.relation.origin)

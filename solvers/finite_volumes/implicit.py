@@ -59,7 +59,7 @@ class ImplicitMarch:
             compiled = math.prod(grid.counts) >= _WORTH_COMPILING or native.is_compiled(scheme.program.c_source)
         self.arrays = arrays = scheme.formulas.arrays_for(scheme.program, grid, settings.task.device, compiled)
         self.matrix = StencilMatrix(grid, scheme.entries, len(scheme.rows))
-        self._loops = [arrays.runner(f"faces {axis}", grid.faces) for axis in scheme.axes]
+        self._loops = [arrays.runner(f"faces {axis}", grid.faces(axis)) for axis in scheme.axes]
         self._loops.append(arrays.runner("cells", grid.cells))
         for side in scheme.sides:
             self._loops.append(
@@ -85,6 +85,9 @@ class ImplicitMarch:
             gaps[0] = np.inf  # there is no face before the first ghost
             arrays.write(f"inverse width {axis}", grid.spread(axis, 1 / np.where(widths > 0, widths, np.inf)))
             arrays.write(f"inverse gap {axis}", grid.spread(axis, 1 / gaps))
+            if f"inverse edge {axis}" in arrays.program.arrays:
+                is_edge = self.matrix.has_value & np.roll(self.matrix.has_value, grid.strides[axis])
+                arrays.write(f"inverse edge {axis}", grid.spread(axis, 1 / gaps) * is_edge)
             arrays.write(f"share {axis}", grid.spread(axis, np.roll(widths, 1) / 2 / gaps))
             for row in scheme.rows:
                 arrays.write(f"upwinded {axis} {row}", np.ones(grid.size))

@@ -1,4 +1,4 @@
-"""Solves with the Jacobian of an implicit step, which couples each node to its neighbours along each axis.
+"""Solves with the Jacobian of an implicit step, which couples each node to its neighbours, diagonal ones too.
 
 Along one axis it is banded, and LAPACK solves it. Otherwise it is tried by BiCGSTAB with its own diagonal as the
 preconditioner (H. A. van der Vorst, SIAM J. Sci. Stat. Comput. 13, 1992), and factorised where that is too slow.
@@ -12,6 +12,7 @@ from scipy.linalg import lapack
 from scipy.sparse.linalg import bicgstab, splu
 
 from pdsl.compiler.conservation.cells import CellGrid
+from pdsl.compiler.conservation.stencils import offset_of
 from pdsl.fields.base import Floats
 from pdsl.numerics.loops import LoopArrays
 
@@ -22,7 +23,7 @@ _ITERATIONS = 3  # for each cell along the longest axis, which is about when a f
 class StencilMatrix:
     """The pattern of the Jacobian on one grid. `nodes` are the places that have unknowns: the cells and the sides.
 
-    `entries` lists the (row, unknown, axis, shift) of each array of slopes.
+    `entries` lists the (row, unknown, direction, shift) of each array of slopes.
     """
 
     def __init__(self, grid: CellGrid, entries: Sequence[tuple[int, ...]], rows: int) -> None:
@@ -38,11 +39,13 @@ class StencilMatrix:
         for axis in filter(grid.is_periodic, axes):
             lines = np.moveaxis(self._owners.reshape(grid.shape), axis, 0)
             lines[[0, -1]] = lines[[-2, 1]]
+        self.has_value = self._owners >= 0  # all places but the edges and corners of the box
         coordinates = []
-        for index, (row, column, axis, shift) in enumerate(entries):
-            along = np.unravel_index(self.nodes, grid.shape)[axis] + shift
-            places = self.nodes[(along >= 0) & (along < grid.shape[axis])]
-            others = self._owners[places + shift * grid.strides[axis]]
+        indices = np.transpose(np.unravel_index(self.nodes, grid.shape))
+        for index, (row, column, direction, shift) in enumerate(entries):
+            reached = indices + offset_of(len(axes), direction, shift)
+            places = self.nodes[((reached >= 0) & (reached < grid.shape)).all(axis=1)]
+            others = self._owners[places + shift * grid.strides[direction]]
             places, others = places[others >= 0], others[others >= 0]
             coordinates.append((index * grid.size + places, self._owners[places] * rows + row, others * rows + column))
         sources, *position = map(np.concatenate, zip(*coordinates))
@@ -79,7 +82,7 @@ class StencilMatrix:
         if found is None or not np.isfinite(found).all():
             return None
         by_row = found.reshape(-1, self.rows).T * (spans[:, None] if self.rows > 1 else 1.0)
-        return by_row[:, self._owners] * (self._owners >= 0)
+        return by_row[:, self._owners] * self.has_value
 
     def _banded(self, values: Floats, right: Floats) -> Floats | None:
         width = 2 * self.rows - 1

@@ -7,6 +7,8 @@ from scipy import special
 from scipy.optimize import brentq
 
 from pdsl import Problem, ProblemError
+from pdsl.solvers import FiniteVolumes
+from pdsl.solvers.base import Task
 
 SOIL = {
     "Se": "if(h < 0, (1 + (a*h)^2)^-0.5, 1)",
@@ -93,3 +95,36 @@ def test_diffusion_that_runs_backwards_between_two_states_is_refused():
     )
     with pytest.raises(ProblemError, match="backwards"):
         problem.solve("fv", tol=0.2)
+
+
+def tilted(equation, condition="u = 0 on boundary", **keys):
+    """Barenblatt's solution, stretched by the tensor [[1, 0.8], [0.8, 1]]."""
+    return Problem(
+        domain={"x": [-3, 3], "y": [-3, 3], "t": [0, 3]},
+        fields="u",
+        define={"s": "(x^2 - 1.6*x*y + y^2)/0.36", "K": "[[1, 0.8], [0.8, 1]]"},
+        equations=equation,
+        conditions=["u(x, y, 0) = max(0.2 - s/16, 0)", condition],
+        **keys,
+    )
+
+
+@pytest.mark.slow
+def test_an_anisotropic_front_does_not_undershoot():
+    exact = {"u": "(1 + t)^-0.5*max(0.2 - s/16*(1 + t)^-0.5, 0)"}
+    assert_right(tilted("u_t = div(2*u*dot(K, grad(u)))", exact=exact).solve("fv", tol=3e-2))
+
+
+def test_nothing_passes_an_insulated_side_of_an_anisotropic_medium():
+    statement = tilted("u_t = div(dot(K, grad(u)))", "dot(dot(K, grad(u)), normal) = 0 on boundary").statement
+    scheme = FiniteVolumes(cells=12).discretise(statement, 0.1)
+    cells = scheme.grid.nodes(0)[1:-1]
+    values = scheme.march(Task(0.1)).fields["u"].on_grid([cells, cells, np.array([0.0, 3.0])])
+    assert values[..., 1].sum() == approx(values[..., 0].sum(), rel=1e-6)
+    assert values[-1, -1, 1] > 5 * values[-1, 0, 1] >= 0
+
+
+@pytest.mark.slow
+def test_a_tensor_that_is_not_positive_is_refused():
+    with pytest.raises(ProblemError, match="backwards"):
+        tilted("u_t = 0.01*(u_xx + 2.5*u_xy + u_yy)").solve("fv", tol=0.2)

@@ -231,3 +231,20 @@ def test_a_square_pulse_on_a_string_splits_in_two():
     solution = problem("u_tt = u_xx", conditions, t=0.7, exact=exact).solve(tol=2e-2)
     assert_right(solution)
     assert solution["u"](x=0.21, t=0.7) == approx(0, abs=1e-3)
+
+
+@pytest.mark.parametrize("pressure", ["h*diff(h + b, x)", "h*h_x + h*diff(b, x)"])
+def test_a_pressure_may_be_written_as_the_slope_of_the_surface(pressure):
+    keys = {"fields": ["h", "q"], "t": 0.5, "define": {"b": "max(0, 0.2 - (x - 0.3)^2)"}}
+    start = ["h(x, 0) = if(x < 0, 1, 0.4) - b", "q(x, 0) = 0", "q = 0 on boundary"]
+    ours, theirs = (
+        FiniteVolumes().discretise(problem(equations, start, **keys).statement, 1e-2).march(Task(1e-2)).fields["h"]
+        for equations in ([WATER[0], f"q_t + diff(q^2/h, x) + {pressure} = 0"], WATER)
+    )
+    assert ours.values == approx(theirs.values, abs=1e-12)
+
+
+def test_a_step_in_the_bed_is_refused():
+    start = ["h(x, 0) = if(x < 0, 1, 0.4)", "q(x, 0) = 0", "q = 0 on boundary"]
+    with pytest.raises(ProblemError, match="Give the jump a width"):
+        problem(WATER, start, ["h", "q"], define={"b": "if(x < 0.3, 0, 0.1)"}).solve("fv")

@@ -11,6 +11,7 @@ from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
+from pdsl.compiler.conservation.stencils import diagonals
 from pdsl.compiler.discontinuities.breaks import all_switches, is_jump, nudge, switches, switching_places
 from pdsl.compiler.lengthscales.features import edges_for, feature_edges
 from pdsl.fields.base import Floats
@@ -46,19 +47,20 @@ class CellGrid:
 
     @cached_property
     def strides(self) -> tuple[int, ...]:
-        """The distance to a neighbour along each axis, and then that of a whole period along each."""
+        """The distance to a neighbour along each axis, then that of a whole period, and then along each diagonal."""
         steps = [math.prod(self.shape[axis + 1 :]) for axis in range(len(self.shape))]
-        return (*steps, *(step * count for step, count in zip(steps, self.counts)))
+        periods = (step * count for step, count in zip(steps, self.counts))
+        return (*steps, *periods, *(int(np.dot(steps, offset)) for offset in diagonals(len(steps))))
 
     @property
     def cells(self) -> range:
         """A range of places that holds all the cells, and the ghosts between their rows."""
         return range(self.strides[0], self.size - self.strides[0])
 
-    @property
-    def faces(self) -> range:
-        """A range of places that holds all the faces along any axis."""
-        return range(self.strides[0], self.size)
+    def faces(self, axis: int) -> range:
+        """A range of places that holds all the faces along an axis, and whose diagonal neighbours all exist."""
+        first, second, *_ = *self.strides[: len(self.shape)], 0
+        return range(first + second, self.size - (first if axis else second))
 
     @cached_property
     def description(self) -> str:

@@ -7,10 +7,13 @@ monotone where diffusion is too weak (Spalding's hybrid scheme, Int. J. Numer. M
 
 The nodes are the cells' centres and points on the sides of the box, whose rows are the boundary conditions. A row is
 one law with its own unknown, held in `unknown k`. A step solves  density - `history` + `step` * (div flux + source) =
-0. The array `slope k j d s` has the derivative of row k by unknown j of the node s steps along axis d.
+0. The array `slope k j d s` has the derivative of row k by unknown j of the node s steps along direction d, as
+`stencils.py` numbers those.
 """
 
+import functools
 import itertools
+from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
@@ -23,6 +26,7 @@ from pdsl.compiler.conservation.ends import BoundaryCase, BoxSide, box_sides
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.formulas import CellSite, Formulas
 from pdsl.compiler.conservation.reduction import Restated
+from pdsl.compiler.conservation.stencils import Offset, direction_of, moved, slope_along_a_face, step_along
 from pdsl.compiler.conservation.storing import recording_loops
 from pdsl.compiler.conservation.terms import (
     carried_out,
@@ -44,6 +48,7 @@ State = Sequence[Number]
 STEP = scalar("step")
 TIME = scalar("time")
 _TINY = 1e-150  # gives two materials equal weights where neither carries a flux
+_FLAT = 1e-100  # a slope that stands for none, and still outweighs that
 _PARTS = 4  # of the way between two states, over each of which the speed of convection is a secant
 _PARTS_OF_A_COSTLY_FLUX = 2  # one with general powers, as soils have, which take most of the time
 _REGULAR = 1e-7  # of a boundary condition's secant, which is added to its slope in case that vanishes
@@ -51,7 +56,7 @@ _OVERSHOOT = 2.0  # times the linear prediction, by which an update may change a
 
 
 class DiffusionScheme:
-    """The loops for one problem, in `program`. `entries` lists the (row, unknown, axis, shift) of each slope."""
+    """The loops for one problem, in `program`. `entries` lists the (row, unknown, direction, shift) of each slope."""
 
     def __init__(self, form: ConservationForm) -> None:
         self.form = form
@@ -60,6 +65,9 @@ class DiffusionScheme:
         self.symbols = list(map(value_of, form.unknowns))
         self.rows = range(len(self.symbols))
         self.axes = range(len(form.statement.space))
+        self.is_anisotropic = any(
+            self._along_faces(flux, axis) for law in form.laws for axis, flux in enumerate(law.diffusive)
+        )
         loops = {f"faces {axis}": self._faces(axis) for axis in self.axes}
         stored = {name for loop in loops.values() for name in loop.stores}
         loops["cells"] = self._cells(stored)
@@ -84,6 +92,17 @@ class DiffusionScheme:
 
     def _state(self, axis: int = 0, shift: int = 0) -> list[Number]:
         return [load(f"unknown {row}", axis, shift) for row in self.rows]
+
+    def _along_faces(self, expression: Expr, axis: int) -> list[int]:
+        """The other axes along which an expression has derivatives."""
+        names = {term.args[1].name for term in expression.atoms(Diff)}
+        return [own for own, name in enumerate(self.form.statement.space) if name in names and own != axis]
+
+    def _stencil(self, expressions: Sequence[Expr], axis: int, shifts: Sequence[int]) -> list[Offset]:
+        """The nodes that expressions read on the face between those at two shifts along an axis."""
+        beside = [step_along(len(self.axes), axis, shift) for shift in shifts]
+        others = self._along_faces(sympy.Tuple(*expressions), axis)
+        return beside + [moved(node, other, steps) for node in beside for other in others for steps in (-1, 1)]
 
     def _at(self, expressions: Sequence[Expr], state: State, *sites: CellSite) -> list[Any]:
         return self.formulas(expressions, dict(zip(self.symbols, state)), TIME, *sites)
@@ -110,29 +129,49 @@ class DiffusionScheme:
                 total += outside * sympy.Add(*(factor * Diff(potential, along) for factor, potential in pairs))
         return total
 
-    def _across(self, expression: Expr, axis: int, states: Sequence[State], shift: int = 0) -> Number:
-        """An expression with derivatives along an axis, on the lower face of the cell that is `shift` steps away."""
+    def _across(
+        self, expression: Expr, axis: int, states: Sequence[State], shift: int = 0, is_normal: bool = False
+    ) -> Number:
+        """An expression with derivatives, on the lower face along an axis of the cell that is `shift` steps away.
+
+        With `is_normal`, those along the face count as zero.
+        """
         statement = self.form.statement
         expression = self._with_potentials(expression)
-        slopes: dict[Expr, Number] = {}
-        for term in sorted(expression.atoms(Diff), key=sympy.default_sort_key):
-            ends = [self._at(term.args[:1], own, CellSite(axis, shift + k))[0] for k, own in zip((-1, 0), states)]
-            slopes[term] = (ends[1] - ends[0]) * load(f"inverse gap {axis}", axis, shift)
-        names = {term: symbol(f"slope#{index}") for index, term in enumerate(slopes)}
+        terms = sorted(expression.atoms(Diff), key=sympy.default_sort_key)
+        names = {term: symbol(f"slope#{index}") for index, term in enumerate(terms)}
+        normal: dict[Expr, Number] = dict.fromkeys(names.values(), 0.0)
+        tangential: dict[Expr, Number] = {}
+        for term, name in names.items():
+            along = statement.space.index(term.args[1].name)
+            if along == axis:
+                ends = [self._at(term.args[:1], own, CellSite(axis, shift + k))[0] for k, own in zip((-1, 0), states)]
+                normal[name] = (ends[1] - ends[0]) * load(f"inverse gap {axis}", axis, shift)
+            elif not is_normal:
+                left_node, right_node = (step_along(len(self.axes), axis, shift + k) for k in (-1, 0))
+                value_at = functools.partial(self._at_offset, term.args[0])
+                tangential[name] = slope_along_a_face(value_at, (left_node, right_node), along)
         expression = expression.xreplace(names)
         sites = [CellSite(axis, shift - 1, 1), CellSite(axis, shift, -1)]
 
-        def with_data_at(site: CellSite) -> Number:
-            values = [{**dict(zip(self.symbols, own)), **{names[t]: slopes[t] for t in slopes}} for own in states]
-            found = [self.formulas([expression], own, TIME, site)[0] for own in values]
+        def with_data_at(site: CellSite, slopes: dict[Expr, Number]) -> Number:
+            found = [
+                self.formulas([expression], dict(zip(self.symbols, own)) | slopes, TIME, site)[0] for own in states
+            ]
             return 0.5 * (found[0] + found[1]) if fields_in(expression) else found[0]
 
         if not jumps_along(statement, expression, statement.space):
-            return with_data_at(sites[1])
-        left, right = map(with_data_at, sites)
+            return with_data_at(sites[1], normal | tangential)
+        left, right = (with_data_at(site, normal | tangential) for site in sites)
+        # Each material's conductance across the face weights the other's flux. It must show where that slope is zero.
+        probes = {name: own if name in tangential else abs(own) + _FLAT for name, own in normal.items()}
+        conducted = [with_data_at(site, probes) for site in sites] if tangential else [left, right]
         share = load(f"share {axis}", axis, shift)
-        weights = share * (abs(right) + _TINY), (1.0 - share) * (abs(left) + _TINY)
+        weights = share * (abs(conducted[1]) + _TINY), (1.0 - share) * (abs(conducted[0]) + _TINY)
         return (weights[0] * left + weights[1] * right) / (weights[0] + weights[1])
+
+    def _at_offset(self, expression: Expr, offset: Offset) -> Number:
+        return self._at([expression], self._state(*direction_of(offset)), CellSite(*direction_of(offset)))[0]
 
     def _flux(self, row: int, axis: int, left: State, right: State) -> Number:
         """A row's flux through a cell's lower face."""
@@ -156,20 +195,25 @@ class DiffusionScheme:
         sign = where(jump > 0.0, 1.0, -1.0)
         secants = [parts * sign * (after - before) for before, after in itertools.pairwise(path)]
         needed = maximum(*(maximum(share * secant, (share - 1.0) * secant) for secant in secants))
-        dissipation = maximum(needed + sign * diffusive, 0.0) * load(f"upwinded {axis} {row}")
+        normal = (
+            self._across(law.diffusive[axis], axis, (left, right), is_normal=True) if self.is_anisotropic else diffusive
+        )
+        dissipation = maximum(needed + sign * normal, 0.0) * load(f"upwinded {axis} {row}")
         return diffusive + centred - sign * dissipation
 
     def _faces(self, axis: int) -> Loop:
-        """The fluxes through each cell's lower face, and their derivatives by the unknowns on either side."""
-        states = {shift: self._state(axis, shift) for shift in (-1, 0)}
-        fluxes = [self._flux(row, axis, states[-1], states[0]) for row in self.rows]
+        """The fluxes through each cell's lower face, and their derivatives by the unknowns around it."""
+        fluxes = [self._flux(row, axis, self._state(axis, -1), self._state()) for row in self.rows]
         stores = {f"flux {axis} {row}": flux for row, flux in enumerate(fluxes)}
-        for shift, state in states.items():
-            for column, leaf in enumerate(state):
+        for offset in self._face_stencil(axis):
+            for column, leaf in enumerate(self._state(*direction_of(offset))):
                 for row, slope in enumerate(derivatives(fluxes, leaf)):  # type: ignore[arg-type]
                     if not is_zero(slope):
-                        stores[f"flux slope {axis} {row} {column} {shift}"] = slope
+                        stores[f"flux slope {axis} {row} {column} {offset}"] = slope
         return Loop(stores)
+
+    def _face_stencil(self, axis: int) -> list[Offset]:
+        return self._stencil([law.diffusive[axis] for law in self.form.laws], axis, (-1, 0))
 
     def _cells(self, stored: set[str]) -> Loop:
         """Each cell's residuals and their slopes, and in `total` the density that balances its fluxes exactly."""
@@ -185,16 +229,13 @@ class DiffusionScheme:
             stores[f"residual {row}"] = density - stores[f"total {row}"]
             for column, leaf in enumerate(state):
                 (own,) = derivatives([density + STEP * source], leaf)  # type: ignore[arg-type]
+                slopes = defaultdict(float, {step_along(len(widths), 0, 0): own})
                 for axis, width in enumerate(widths):
-                    names = {shift: f"flux slope {axis} {row} {column} {shift}" for shift in (-1, 0)}
-                    if names[-1] in stored:
-                        own += load(names[-1], axis, 1) * width
-                        stores[f"slope {row} {column} {axis} -1"] = -load(names[-1]) * width
-                    if names[0] in stored:
-                        own -= load(names[0]) * width
-                        stores[f"slope {row} {column} {axis} 1"] = load(names[0], axis, 1) * width
-                if not is_zero(own):
-                    stores[f"slope {row} {column} 0 0"] = own
+                    for offset in self._face_stencil(axis):
+                        if (name := f"flux slope {axis} {row} {column} {offset}") in stored:
+                            slopes[offset] -= load(name) * width
+                            slopes[moved(offset, axis, 1)] += load(name, axis, 1) * width
+                stores |= {_slope_name(row, column, at): slope for at, slope in slopes.items() if not is_zero(slope)}
         return Loop(stores)
 
     def conditions_by_row(self, side: BoxSide, case: BoundaryCase) -> dict[int, Restated]:
@@ -203,9 +244,12 @@ class DiffusionScheme:
         costs = np.full((len(case.conditions), len(laws)), np.inf)
         for index, condition in enumerate(case.conditions):
             terms = condition.residual.atoms(Diff)
-            if any(term.args[1].name != side.coordinate or term.args[0].has(Diff) for term in terms):
+            names = {term.args[1].name for term in terms}
+            is_oblique = side.coordinate in names and names <= set(self.form.statement.space)
+            if (names and not is_oblique) or any(term.args[0].has(Diff) for term in terms):
                 raise Unsupported(
-                    f"{condition.relation.origin.cite()} holds a derivative other than the first normal one"
+                    f"{condition.relation.origin.cite()} may hold only first derivatives in space, with the normal one "
+                    "among them"
                 )
             for row, variable in enumerate(self.symbols):
                 if condition.residual.has(variable):
@@ -244,13 +288,14 @@ class DiffusionScheme:
                 below, above = (residual_of(condition, state) for state in beside)
                 secant = where(abs(above - below) > 0.0, above - below, 2.0 * (above - residuals[row])) / (2.0 * span)
                 secants[row] = where(holds & (abs(secant) < float("inf")), secant, secants[row])
-        for shift, state in ((0, node), (-side.side, inner)):
-            for column, leaf in enumerate(state):
+        written = [condition.residual for case in side.cases for condition in case.conditions]
+        for offset in self._stencil(written, axis, (0, -side.side)):
+            for column, leaf in enumerate(self._state(*direction_of(offset))):
                 for row, slope in enumerate(derivatives(residuals, leaf)):  # type: ignore[arg-type]
-                    if (shift, row) == (0, column):
+                    if row == column and not any(offset):
                         slope = where(abs(slope) > 0.0, slope, _REGULAR * secants[row])
                     if not is_zero(slope):
-                        stores[f"slope {row} {column} {axis if shift else 0} {shift}"] = slope
+                        stores[_slope_name(row, column, offset)] = slope
         return Loop(stores | {f"residual {row}": value for row, value in enumerate(residuals)}, scattered=True)
 
     def _limiting(self, row: int) -> dict[str, Loop]:
@@ -265,11 +310,13 @@ class DiffusionScheme:
         state = self._state()
 
         def own_terms(value: Number) -> Number:
-            moved = [value if k == row else w for k, w in enumerate(state)]
-            total = self._at([law.density], moved)[0]
+            changed = [value if k == row else w for k, w in enumerate(state)]
+            total = self._at([law.density], changed)[0]
             for axis in (axis for axis in self.axes if law.diffusive[axis] != 0):
-                upper = self._across(law.diffusive[axis], axis, (moved, self._state(axis, 1)), shift=1)
-                lower = self._across(law.diffusive[axis], axis, (self._state(axis, -1), moved))
+                upper = self._across(
+                    law.diffusive[axis], axis, (changed, self._state(axis, 1)), shift=1, is_normal=True
+                )
+                lower = self._across(law.diffusive[axis], axis, (self._state(axis, -1), changed), is_normal=True)
                 total += STEP * (upper - lower) * load(f"inverse width {axis}")
             return total
 
@@ -294,6 +341,10 @@ class DiffusionScheme:
         law = self.form.laws[row]
         terms = [carried_out(self.form.statement, term) for term in (law.density, *law.diffusive)]
         return any(jet_variables(partial(term, jet.symbol)) for term in terms for jet in jet_variables(term))
+
+
+def _slope_name(row: int, column: int, offset: Offset) -> str:
+    return "slope {} {} {} {}".format(row, column, *direction_of(offset))
 
 
 @lru_cache(maxsize=8)

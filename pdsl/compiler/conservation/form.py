@@ -28,6 +28,7 @@ from pdsl.compiler.conservation.terms import (
     multiplied_out,
     value_of,
     varies_along,
+    with_data_apart,
     with_slopes_of_data,
     without_diffs,
 )
@@ -175,6 +176,11 @@ class _LawReader:
         self.readings: list[str] = []
         self._last_weight: Expr = S.One
         self.is_scalar = len(system.unknowns) == 1
+        # For each equation, the fields that it differentiates in time.
+        self._evolved = [
+            (own.relation, fields_in(sympy.Tuple(*(d for d in own.residual.atoms(Diff) if d.args[1].name == TIME))))
+            for own in system.equations
+        ]
 
     def law(self, equation: Restated) -> BalanceLaw:
         """The equation as a balance law, with the weight that leaves the fewest terms outside its derivatives."""
@@ -184,11 +190,11 @@ class _LawReader:
         terms, rest = split
         diffusive = [term for term in terms if self._is_diffusive(term)]
         if any(term.coordinate == TIME and self._is_diffusive(term) for term in terms) or any(
-            inner.args[1].name != term.coordinate or inner.args[0].has(Diff)
+            inner.args[1].name == TIME or inner.args[0].has(Diff)
             for term in diffusive
             for inner in with_slopes_of_data(self.statement, term.operand).atoms(Diff)
         ):
-            raise Unsupported(f"{cite} has mixed derivatives, or ones beyond the second")
+            raise Unsupported(f"{cite} has a derivative in both time and space, or one beyond the second")
         if diffusive and jet_variables(divisor := diffusive[0].factor):
             # No shock forms where there is diffusion, so the equation may be divided by a function of the fields.
             divisor = divisor.as_independent(*map(value_of, fields_in(divisor)), as_Add=False)[1]
@@ -213,7 +219,7 @@ class _LawReader:
                 break
         if best is None:
             raise failure
-        self.readings += best[2]
+        self.readings += dict.fromkeys(best[2])
         self._last_weight = best[1].weight if self._last_weight == 1 else self._last_weight
         return replace(best[1], written=equation.residual)
 
@@ -267,7 +273,7 @@ class _LawReader:
                 lower += weight * term.factor * Diff(term.operand, symbol(term.coordinate))
         if (split := derivative_terms(with_slopes_of_data(statement, lower) if is_parabolic else lower)) is None:
             raise Unsupported(f"{relation.origin.cite()} has a factor that cannot be moved into its flux")
-        for term in split[0]:
+        for term in (part for whole in split[0] for part in with_data_apart(whole)):
             if not jet_variables(term.operand) and not jumps_along(statement, term.operand, [term.coordinate]):
                 operand = with_slopes_of_data(statement, term.operand)
                 if term.coordinate == TIME:
@@ -276,11 +282,11 @@ class _LawReader:
                     slopes.append(replace(term, operand=operand))
                 continue
             term = replace(term, operand=with_slopes_of_data(statement, term.operand))
-            if jet_variables(term.factor):
-                term = self._as_antiderivative(term, relation, is_parabolic, readings)
-            total, left = self._moved_inside(term, relation)
-            totals[term.coordinate] += total
-            sources[term.coordinate] += left
+            is_product = jet_variables(term.factor)
+            for part in self._as_antiderivatives(term, relation, is_parabolic, readings) if is_product else [term]:
+                total, left = self._moved_inside(part, relation)
+                totals[term.coordinate] += total
+                sources[term.coordinate] += left
         if not jet_variables(totals[TIME]):
             raise Unsupported(f"{relation.origin.cite()} has no derivative in time")
         # Terms of the rest that cancel what an axis has left behind stand with that axis.
@@ -307,13 +313,24 @@ class _LawReader:
             )
         return term.factor * term.operand, -partial(term.factor, symbol(term.coordinate)) * term.operand
 
-    def _as_antiderivative(
+    def _as_antiderivatives(
         self, term: DerivativeTerm, relation: Relation, is_parabolic: bool, readings: list[str]
-    ) -> DerivativeTerm:
-        """The term a(u)*u_x as the derivative of the antiderivative of a. Raises Unsupported where that is a guess."""
+    ) -> list[DerivativeTerm]:
+        """The term a(u)*u_x as the derivative of the antiderivative of a. Raises Unsupported where that is a guess.
+
+        In a system it is none if another equation conserves u, as for the depth in the pressure's term g*h*h_x. The
+        term then has no say in what this equation conserves.
+        """
         cite = relation.origin.cite()
         names = fields_in(term.factor * term.operand + term.operand)
-        if not (self.is_scalar or is_parabolic) or len(names) > 1:
+        if not jet_variables(term.operand):
+            raise NotConservative(
+                f"{cite} multiplies a function of the fields by the derivative of something that jumps along "
+                f"{term.coordinate}, so it is not in conservation form, and does not say what passes that place. Give "
+                "the jump a width"
+            )
+        is_settled = term.coordinate != TIME and any(own is not relation and it == names for own, it in self._evolved)
+        if not (self.is_scalar or is_parabolic or is_settled) or len(names) > 1:
             raise NotConservative(
                 f"{cite} multiplies a derivative along {term.coordinate} by a function of the fields, so the system "
                 "is not in conservation form, and does not say how fast a shock travels. Write each equation for a "
@@ -322,7 +339,7 @@ class _LawReader:
         (name,) = names
         outside, inside = term.factor.as_independent(value_of(name), as_Add=False)
         pairs = self.tabulator.antiderivatives(inside * partial(term.operand, value_of(name)), name)
-        if pairs is None or varies_along(term.operand, [term.coordinate]) or varies_along(inside, [term.coordinate]):
+        if pairs is None or varies_along(term.operand, [term.coordinate]):
             raise Unsupported(
                 f"{cite} multiplies a derivative along {term.coordinate} by a function of both {name} and the "
                 "coordinates, so it is not in conservation form"
@@ -332,7 +349,9 @@ class _LawReader:
                 f"In {cite}, a function of {name} multiplies a derivative along {term.coordinate}. The term is read as "
                 "the derivative of an antiderivative, which decides how fast a shock travels."
             )
-        return DerivativeTerm(outside, sympy.Add(*(factor * own for factor, own in pairs)), term.coordinate)
+        if varies_along(inside, [term.coordinate]):
+            return [DerivativeTerm(outside * factor, own, term.coordinate) for factor, own in pairs]
+        return [DerivativeTerm(outside, sympy.Add(*(factor * own for factor, own in pairs)), term.coordinate)]
 
 
 def _diffusive_part(flux: Expr) -> Expr:

@@ -6,7 +6,7 @@ values. Data are expressions that hold no field.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import sympy
@@ -117,6 +117,14 @@ def derivative_terms(expression: Expr) -> tuple[list[DerivativeTerm], Expr] | No
         if factor != 0
     ]
     return terms, sympy.Add(*(part[1] for part in parts if part))
+
+
+def with_data_apart(term: DerivativeTerm) -> list[DerivativeTerm]:
+    """A term such as h*diff(h + b, x) as two, if its factor holds a field and its operand adds data to one."""
+    if not (jet_variables(term.factor) and jet_variables(term.operand)):
+        return [term]
+    data, rest = multiplied_out(term.operand).as_independent(*map(value_of, fields_in(term.operand)), as_Add=True)
+    return [replace(term, operand=part) for part in (rest, data)] if varies_along(data, [term.coordinate]) else [term]
 
 
 def without_diffs(expression: Expr) -> Expr:
