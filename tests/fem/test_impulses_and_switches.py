@@ -32,6 +32,12 @@ def test_a_source_between_two_materials_makes_the_flux_jump():
     assert on_a_disc(equation, "u = 0 on rim").solve()["u"](x=0, y=0) == pytest.approx(log(2), rel=1e-5)
 
 
+@pytest.mark.parametrize("source", ["delta(0.5 - r)/r", "1.5*delta(r - 0.5)/(1 - r^2)"])
+def test_the_factor_of_a_source_on_a_surface_may_be_infinite_elsewhere(source):
+    problem = on_a_disc(f"laplace(u) + {source} = 0", "u = 0 on rim", define={"r": "sqrt(x^2 + y^2)"})
+    assert problem.solve()["u"](x=0, y=0) == pytest.approx(log(2), rel=1e-5)
+
+
 def test_a_load_on_a_slanting_wall_is_spread_by_the_slant():
     solution = on_a_disc("laplace(u) = 0", "dn(u) + u = delta(x - 0.6) on rim").solve(tol=1e-3)
     assert solution["integral(u on rim)"].read().value == pytest.approx(2 / 0.8, rel=1e-4)

@@ -29,6 +29,7 @@ from pdsl.compiler.audit.mesh_sources import source_sums
 from pdsl.compiler.audit.ranges import RangeCheck
 from pdsl.compiler.integrals import with_true_normals
 from pdsl.compiler.levelsets import Indices, Mask
+from pdsl.compiler.on_meshes.materials import Materials
 from pdsl.compiler.point_sources import split_point_sources
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Relation, Statement
@@ -47,6 +48,7 @@ from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.quadrature import CellRule, Elements, FacetRule
 
 _EXTRA_DEGREE = 2  # of quadrature, beyond the fields' order: higher terms of products are as small as their own last
+_CANCELLED = 1e-6  # of a facet's area: what is left of a constant's flux from both sides is less
 _CHECK_DEGREE = 4  # more again, for a second rule whose difference is the first one's error
 
 
@@ -184,12 +186,17 @@ class ConditionBalances(MeshBalances):
 
 @dataclass(frozen=True)
 class _MeshFlux:
-    """The term `factor` times the derivative of `quantity` along an axis, in the equation of that row."""
+    """The term `factor` times the derivative of `quantity` along an axis, in the equation of that row.
+
+    It `is_step` if the quantity is constant in each material. Then the term lies on the facets between those alone, and
+    its factor may be infinite elsewhere.
+    """
 
     row: int
     axis: int
     factor: Expr
     quantity: Expr
+    is_step: bool = False
 
 
 class EquationBalances(MeshBalances):
@@ -204,7 +211,7 @@ class EquationBalances(MeshBalances):
         statement = snapshot.answer.statement
         mesh = snapshot.mesh
         rests, self._point_sources = zip(*(split_point_sources(statement, relation) for relation in relations))
-        split = [_by_parts(statement, rest, row) for row, rest in enumerate(rests)]
+        split = [_by_parts(statement, rest, row, _steps(snapshot.materials, rest)) for row, rest in enumerate(rests)]
         self._weight = statement.volume_element
         self._sources = [source for source, _ in split]
         self._fluxes = [flux for _, fluxes in split for flux in fluxes]
@@ -287,7 +294,9 @@ class EquationBalances(MeshBalances):
             total += np.bincount(facets, rule.weights, size)
         crossing, factors, own = np.split(sums, 3)
         jumps = np.where(mesh.opposite >= 0, crossing + crossing[:, mesh.opposite], 0.0)
-        return own - _finite(factors / total) * jumps / 2, areas
+        at_steps = np.where(np.abs(jumps) > _CANCELLED * total, -(own + own[:, mesh.opposite]) / 2, 0.0)
+        is_step = np.array([[flux.is_step] for flux in self._fluxes])
+        return np.where(is_step, at_steps, own - _finite(factors / total) * jumps / 2), areas
 
     def with_uncertainties(self, snapshot: MeshSnapshot, sums: ElementSums, chosen: Mask) -> ElementSums:
         """Also allows, on the facets of the chosen cells, what the companion's difference in the fluxes explains."""
@@ -310,12 +319,19 @@ def _finite(values: Floats) -> Floats:
     return np.where(np.isfinite(values), values, 0.0)
 
 
+def _steps(materials: Materials, written: Expr) -> frozenset[Expr]:
+    """What the equation differentiates that is a number in each material, as the step under a delta is."""
+    operands = [term.args[0] for term in outer_derivatives(written) if term.args[0].has(If, Floor)]
+    labels = materials.labels.tolist()
+    return frozenset(own for own in operands if all(materials.settled(own, label).is_Number for label in labels))
+
+
 @lru_cache(maxsize=64)
-def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list[_MeshFlux]]:
+def _by_parts(statement: Statement, written: Expr, row: int, steps: frozenset[Expr]) -> tuple[Expr, list[_MeshFlux]]:
     """An equation as what is integrated over a cell, and the fluxes that are integrated over its facets.
 
     `written` is the equation's left side minus its right, with outer derivatives not yet carried out. `row` is the
-    equation's number, which each flux records.
+    equation's number, which each flux records. `steps` are the operands that are constant in each material.
     """
     weight = statement.volume_element
     fields = statement.fields
@@ -327,13 +343,17 @@ def _by_parts(statement: Statement, written: Expr, row: int) -> tuple[Expr, list
             continue
         factor = expand_derivatives(factors[0], fields) * weight
         quantity = expand_derivatives(operand, fields)
+        axis = statement.space.index(coordinate)
+        if operand in steps:
+            written = _without(written, term)
+            fluxes.append(_MeshFlux(row, axis, factor, quantity, is_step=True))
+            continue
         is_smooth = not jet_variables(factor) and not factor.has(If, Floor, Lookup)
         if _has_pole(statement, factor) or (quantity.is_Symbol and not is_smooth and not _is_derivative(quantity)):
             continue  # as u*u_x and u_r/r: these stay as they are, with no jump to count
         written = _without(written, term)
         sources.append(-quantity * differentiate(factor, coordinate, fields))
         # A smooth factor is taken inside the flux, so that the two sides of a facet cancel exactly.
-        axis = statement.space.index(coordinate)
         fluxes.append(_MeshFlux(row, axis, *((sympy.S.One, factor * quantity) if is_smooth else (factor, quantity))))
     return sympy.Add(expand_derivatives(written, fields) * weight, *sources), fluxes
 
