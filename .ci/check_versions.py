@@ -14,6 +14,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 FOR_THE_TESTS = ["dask[distributed]", "hypothesis", "jsonschema", "pytest", "pytest-xdist", "vtk"]
+# The oldest matplotlib and typer use names that the newest pyparsing and click deprecate. pdsl uses neither directly.
+OF_OLD_LIBRARIES = ["-W", "ignore::pyparsing.PyparsingDeprecationWarning", "-W", "ignore:'click.:DeprecationWarning"]
 
 
 def requirements(end: str) -> list[str]:
@@ -35,6 +37,7 @@ def main() -> int:
     subprocess.run([*install, "--upgrade", *requirements(options.end), *FOR_THE_TESTS], check=True)
     subprocess.run([*install, "--no-deps", "--editable", ROOT], check=True)
     tests = [python, "-m", "pytest", *(for_pytest or ["-n", "auto", "-m", "not slow"])]
+    tests += OF_OLD_LIBRARIES if options.end == "oldest" else []
     return subprocess.run(tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
 
 
