@@ -14,8 +14,11 @@ from dataclasses import replace
 from functools import cached_property, lru_cache
 from typing import TYPE_CHECKING
 
+import numpy as np
+from sympy import Expr
+
 from pdsl import defaults
-from pdsl.compiler.discontinuities.breaks import all_switches, is_jump, switches
+from pdsl.compiler.discontinuities.breaks import all_switches, depends_on_a_field, is_jump, switches
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ConvergenceError, PdslError, ProblemError
 from pdsl.language.statement import TIME, Statement
@@ -34,7 +37,9 @@ Watcher = Callable[[Progress], None] | None
 # Steps of the preferred method, along one axis and along more. A smooth problem seldom takes the first number.
 _STEPS_TO_A_JUMP = (120, 60)
 _STEPS_TO_A_KINK = (250, 120)
+_STEPS_TO_A_STEEP_PROFILE = (1500, 600)  # that looks like a kink, although nothing in the statement makes one
 _STEPS_TO_A_LAYER = (10_000, 2000)  # that is too thin for it, although diffusion keeps the solution smooth
+_VANISHING = 1e-8  # of a coefficient's largest value
 _TIGHTEST_TOL = (1e-5, 1e-3)  # beyond it, finite volumes are no quicker way past a kink
 
 
@@ -74,15 +79,46 @@ class FrontWatch:
         statement = self.statement
         if not self._is_marched or not 0 < self._orders[1] <= 2:
             return False
-        is_quasilinear = any(
-            jet_variables(partial(equation.residual, jet.symbol))
-            for equation in statement.equations
-            for jet in jet_variables(equation.residual)
-            if jet.order(TIME) or len(jet.derivative) >= self._orders[1]
-        )
+        is_quasilinear = bool(self._leading_coefficients)
         if is_quasilinear or self._orders[0] < self._orders[1]:
             return is_quasilinear
         return bool(all_switches(statement)) or not agrees_at_corners(statement)
+
+    @cached_property
+    def has_cause(self) -> bool:
+        """Whether the statement holds something that sets off a kink. To coarse grids any steep profile is one.
+
+        Waves carry any switch of the data along. Diffusion smooths those, unless they jump, or it switches or vanishes
+        with the solution.
+        """
+        switching = all_switches(self.statement)
+        if self._orders[0] >= self._orders[1]:
+            return bool(switching) or self._data_jump()
+        return any(map(depends_on_a_field, switching)) or self._data_jump() or self._starts_degenerate()
+
+    def _starts_degenerate(self) -> bool:
+        """Whether a capacity or a diffusivity all but vanishes somewhere in the initial state."""
+        from pdsl.compiler.conservation.form import conservation_form
+        from pdsl.compiler.conservation.initial import evaluated, sample_points
+
+        statement = self.statement
+        if self.refusal:
+            return False
+        known = conservation_form(statement).initial.known(sample_points(statement, statement.space))
+        given = [own for own in self._leading_coefficients if all(jet.symbol in known for jet in jet_variables(own))]
+        sizes = (np.abs(values) for values in evaluated(statement, given, known)) if given else ()
+        return len(given) < len(self._leading_coefficients) or any(own.min() <= _VANISHING * own.max() for own in sizes)
+
+    @cached_property
+    def _leading_coefficients(self) -> list[Expr]:
+        """Those factors of the rates, and of the highest derivatives in space, that depend on the solution."""
+        factors = (
+            partial(equation.residual, jet.symbol)
+            for equation in self.statement.equations
+            for jet in jet_variables(equation.residual)
+            if jet.order(TIME) or len(jet.derivative) >= self._orders[1]
+        )
+        return [factor for factor in factors if jet_variables(factor)]
 
     @cached_property
     def refusal(self) -> str | None:
@@ -152,11 +188,13 @@ class FrontWatch:
         """Counts a step of the preferred method. Raises FrontFound if it is to give way."""
         self._steps += 1
         wide = self._is_wide
-        if self._steps == _STEPS_TO_A_JUMP[wide] and self.is_of_first_order and self.has_jump:
+        if self._steps == _STEPS_TO_A_JUMP[wide] and self.is_of_first_order and self.may_form_fronts and self.has_jump:
             raise FrontFound
         if self.task.is_tol_given and self.task.tol < _TIGHTEST_TOL[wide]:
             return
-        if self._steps == _STEPS_TO_A_KINK[wide] and self.may_form_fronts and self.roughness:
+        if self._steps == _STEPS_TO_A_KINK[wide] and self.may_form_fronts and self.has_cause and self.roughness:
+            raise FrontFound
+        if self._steps == _STEPS_TO_A_STEEP_PROFILE[wide] and self.may_form_fronts and self.roughness:
             raise FrontFound
         if self._steps == _STEPS_TO_A_LAYER[wide] and self.has_jump:
             raise FrontFound
@@ -215,6 +253,7 @@ def settled_by_trial(statement: Statement, preferred: Solver) -> Solver:
         with suppress(PdslError, FrontFound):
             drive(statement, preferred, None, task, progress=watcher)
             return preferred
-        if watch.roughness:
+        # With no cause for a kink, a steep profile is left to the preferred method unless that has failed.
+        if watch.roughness and (watch.has_cause or watch.has_jump or not watch.has_seen_enough):
             return watch.solver
     return preferred

@@ -39,6 +39,19 @@ def test_auto_keeps_fd_for_a_wave_that_does_not_break():
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    ("equation", "conditions", "end"),
+    [
+        ("u_t = diff(exp(6*(u - 1))*u_x, x)", ["u(x, 0) = 0", "u(0, t) = 1 - exp(-50*t)", "u_x(1, t) = 0"], 0.5),
+        ("u_t + u_x = 0", ["u(x, 0) = tanh((0.2 - x)/0.0005)", "u(0, t) = 1"], 0.03),
+    ],
+)
+def test_auto_keeps_fd_for_a_front_that_is_steep_but_smooth(equation, conditions, end):
+    problem = Problem(domain={"x": [0, 1], "t": [0, end]}, fields="u", equations=equation, conditions=conditions)
+    assert problem.solve().report.method == "fd"
+
+
+@pytest.mark.slow
 def test_auto_turns_to_it_when_a_wave_breaks():
     keys = SHOCK | {"conditions": "u(x, 0) = sin(2*pi*x)", "periodic": "x"}
     solution = Problem(**keys, parameters={"a": 0.5}).solve()
