@@ -122,9 +122,19 @@ def test_a_long_shape_keeps_its_proportions_and_is_drawn_bent(beam):
 
 
 def test_a_flow_gets_streamlines_that_circle(vortex):
-    lines = vortex.plot_vector("[u, v]", t=1).axes[0].collections[2].get_segments()
-    assert len(lines) > 3
+    plot = vortex.plot_vector("[u, v]", t=1).axes[0]
+    lines = [line for level in plot.collections[2].allsegs for line in level]
+    assert len(lines) > 3 and all((line[0] == line[-1]).all() for line in lines)
+    assert all(np.linalg.det([arrow.xyann, arrow.xy]) > 0 for arrow in plot.texts) and plot.texts
     assert max(np.ptp(np.hypot(*line.T)) for line in lines) < 0.03
+
+
+def test_a_flow_from_a_source_has_no_stream_function_and_is_traced():
+    fields = {"u": "x/(x^2 + y^2)", "v": "y/(x^2 + y^2)", "p": "x"}
+    mesh = meshed(disc(1) - disc(0.5), 2, 0.5, 4).mesh
+    source = solution_on(mesh, 4, fields, equations=["u = p_x + p", "v = p_y", "u_x + v_y = 0"], **RING)
+    lines = source.plot_vector("[u, v]", t=1).axes[0].collections[2].get_segments()
+    assert len(lines) > 3 and max(abs(np.linalg.det(line[[0, -1]])) for line in lines) < 0.01
 
 
 def test_any_other_vector_gets_arrows(vortex):
@@ -145,7 +155,8 @@ def test_a_solid_is_drawn_by_its_surface(pipe):
 
 def test_a_shape_is_animated(vortex, tmp_path):
     vortex["u"].animate(tmp_path / "u.gif", frames=3)
-    assert Image.open(tmp_path / "u.gif").n_frames == 3
+    with Image.open(tmp_path / "u.gif") as image:
+        assert image.n_frames == 3
 
 
 @pytest.mark.parametrize(

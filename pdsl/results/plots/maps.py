@@ -21,6 +21,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.results.plots import shapes
 from pdsl.results.plots.labels import AS_TEXT, beside_an_axis, label_axes
+from pdsl.results.plots.streamlines import draw_streamlines
 from pdsl.results.plots.views import View
 from pdsl.results.readings.singular import singular_corners
 from pdsl.results.sampling import mesh_of, open_mesh, polar_angle
@@ -218,8 +219,8 @@ class _ShapeMap:
         shapes.draw_colours(plot, grid, self.positions, self.values, colours)
         if view.displacement and len(grid.names) == 2:
             shapes.draw_outline(plot, grid, grid.cartesian, colors="0.55", linewidths=0.8, zorder=0)
-        if view.vector and view.as_streamlines and not grid.angle:
-            shapes.draw_streamlines(plot, grid, view.vector, view.fixed)
+        if view.vector and view.as_streamlines:
+            draw_streamlines(plot, grid, view.vectors_on(grid, view.vector), view.vector, view.fixed)
         elif view.vector:
             shapes.draw_arrows(plot, grid, view.vectors_on(grid, view.vector))
         shapes.frame(plot, grid, self.extent)

@@ -4,7 +4,6 @@
 `cartesian` positions are those at which its nodes are drawn.
 """
 
-from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
@@ -22,19 +21,17 @@ from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.mesh.simplices import sides_of
 from pdsl.results.plots.labels import AS_TEXT, label_axes
-from pdsl.results.sampling import masked_values, open_mesh
 from pdsl.results.tessellation import Tessellation
-from pdsl.results.vectors import VectorField
 
 _CREASE = np.cos(np.radians(35))  # two triangles that meet at more of an angle lie on either side of an edge
 _LIGHT = np.array([0.35, -0.55, 0.76])  # from above the viewer's shoulder
 _DARKEST = 0.72  # of a colour, on a face that the light grazes: enough to show form, too little to misread the scale
 _VIEWER = np.array([0.43, -0.75, 0.5])  # the direction of matplotlib's default view
-_LIFT = 0.012  # of the shape's size, by which lines come towards the viewer, so that their own faces do not hide them
+_LIFT = 0.02  # of the shape's size, by which lines come towards the viewer, so that their own faces do not hide them
 _EDGE_POINTS = 7  # along each edge of a cell
-_STREAM_POINTS = 30_000  # of the grid through which streamlines are traced
-_STREAMLINES = 1.1  # matplotlib's density
 _ARROWS = 350  # over the shape's box, which leaves room for each to show its direction
+_CLEAR = 0.1  # of an axis: a label nearer to its start would cover the last one of another
+_SLENDER_PAD = 18  # points: matplotlib puts the label of a slender solid among its ticks
 _TICKS = 4  # intervals along the longest axis of a solid
 
 
@@ -56,7 +53,7 @@ def draw_colours(plot: Axes, grid: Tessellation, positions: Floats, values: Floa
 def draw_outline(plot: Axes, grid: Tessellation, positions: Floats, **look: Any) -> None:
     """The boundary of a plane shape, and the borders between its materials."""
     sides, _, is_outer = sides_of(grid.simplices)
-    plot.add_collection(LineCollection(list(positions[sides[is_outer]]), **look))
+    plot.add_collection(LineCollection(list(positions[sides[is_outer]]), snap=False, capstyle="round", **look))
 
 
 def draw_mesh(plot: Axes, grid: Tessellation, mesh: CurvedMesh) -> None:
@@ -64,11 +61,13 @@ def draw_mesh(plot: Axes, grid: Tessellation, mesh: CurvedMesh) -> None:
     assert grid.points is not None and grid.nodes is not None
     is_solid = mesh.dimension == 3
     elements = Elements(mesh, np.sort(mesh.boundary), True) if is_solid else Elements(mesh, np.arange(len(mesh)))
-    along = np.linspace(0, 1, _EDGE_POINTS)
+    # On a solid, a piece of an edge that is longer than the triangles beside it would be partly hidden by them.
+    count = max(_EDGE_POINTS, 2 * int(np.sqrt(len(grid.simplices) / len(elements)))) if is_solid else _EDGE_POINTS
+    along = np.linspace(0, 1, count)
     square = np.array([np.roll([along, along * 0 + end], turn, axis=0).T for turn, end in product((0, 1), repeat=2)])
     owners = np.repeat(np.arange(len(elements)), square[..., 0].size)
     points = elements.at(owners, np.tile(square.reshape(-1, 2), (len(elements), 1))).points.positions
-    lines = grid.drawn(points).reshape(-1, _EDGE_POINTS, mesh.dimension)
+    lines = grid.drawn(points).reshape(-1, count, mesh.dimension)
     labels = np.empty(len(grid.positions), int)
     labels[grid.nodes] = mesh.subdomains[grid.points.cells]
     tints = colormaps["Pastel2"]
@@ -79,20 +78,6 @@ def draw_mesh(plot: Axes, grid: Tessellation, mesh: CurvedMesh) -> None:
         return
     plot.add_collection(PolyCollection(list(grid.cartesian[grid.simplices]), color=shades, rasterized=True))
     plot.add_collection(LineCollection(list(lines), colors="black", linewidths=0.3))
-
-
-def draw_streamlines(plot: Axes, grid: Tessellation, vector: VectorField, fixed: Mapping[str, float]) -> None:
-    """Draws streamlines of the vector's components in the plane, whose coordinates must not be polar."""
-    statement = grid.statement
-    lengths = np.array([statement.length(name) for name in grid.names])
-    counts = np.sqrt(_STREAM_POINTS * lengths / lengths[::-1]).astype(int) + 5
-    axes = {name: np.linspace(*statement.domain[name], count)[1:-1] for name, count in zip(grid.names, counts)}
-    points: dict[str, Any] = {**fixed, **open_mesh(axes)}
-    in_plane = [vector.components[statement.space.index(name)] for name in grid.names]
-    across, up = (np.ma.masked_invalid(masked_values(statement, part, grid.fields, points).T) for part in in_plane)
-    density = np.maximum(_STREAMLINES * np.sqrt(lengths / lengths[::-1]), _STREAMLINES / 2)
-    x, y = axes.values()
-    plot.streamplot(x, y, across, up, density=tuple(density), color="white", linewidth=0.6, arrowsize=0.7)
 
 
 def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:
@@ -107,7 +92,9 @@ def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:
     if longest > 0:
         arrows = vectors[chosen] * (spacing / np.maximum(lengths, longest))[:, None]
         look: dict[str, Any] = {"angles": "xy", "scale_units": "xy", "scale": 1.1, "pivot": "middle", "color": "white"}
-        plot.quiver(*grid.cartesian[chosen].T, *arrows.T, units="inches", width=0.011, **look)
+        plot.quiver(
+            *grid.cartesian[chosen].T, *arrows.T, units="inches", width=0.014, edgecolor="0.25", linewidth=0.3, **look
+        )
 
 
 def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
@@ -128,6 +115,7 @@ def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
     plot.set_proj_type("ortho")
     plot.set_box_aspect(upper - lower, zoom=0.9)
     plot.grid(False)
+    plot.xaxis.labelpad += _SLENDER_PAD * (1 - np.delete(upper - lower, 0).max() / (upper - lower).max())
     plot.tick_params(labelsize="small", pad=0)
     for axis, label, ends in zip((plot.xaxis, plot.yaxis, plot.zaxis), labels, extent.T):
         axis.set_label_text(label, **AS_TEXT)
@@ -135,6 +123,9 @@ def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
         axis.get_major_locator().set_params(nbins=max(1, intervals))
         if intervals < 2:  # two labels on so short an axis would cover each other
             axis.set_ticks([ends[1]], [f"{ends[1]:.3g}"])
+        elif axis is plot.yaxis:  # which begins where the first axis ends
+            ticks = axis.get_majorticklocs()
+            axis.set_ticks(ticks[(ends[0] + _CLEAR * np.ptp(ends) < ticks) & (ticks <= ends[1] + 1e-9 * np.ptp(ends))])
         axis.pane.set_visible(False)
 
 
