@@ -5,6 +5,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pdsl.language.errors import ConvergenceError, IdentifiabilityError, PdslError, ProblemError
+from pdsl.numerics.private_blas import keep_blas_private
 
 if TYPE_CHECKING:
     from pdsl import equations, solvers
@@ -28,6 +29,8 @@ __all__ = [
 # Read when torch loads. Its threads spin 300 times longer by default, which beside one busy core slows a solve tenfold.
 if "OMP_WAIT_POLICY" not in os.environ:
     os.environ.setdefault("GOMP_SPINCOUNT", "1000")
+
+keep_blas_private()
 
 # In a checkout, `solvers` and `equations` are links to the folders beside this one. Without links, git writes files.
 if os.path.isfile(os.path.join(__path__[0], "solvers")):
