@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.numerics.intervals import Interval, composed
+from pdsl.numerics.intervals import Interval, composed, with_sign_of_power
 
 Array = Any  # a numpy array, a torch tensor, a number, or an `Extended`
 Library = Mapping[str, Callable[..., Array]]
@@ -225,7 +225,8 @@ def extended_interval_library(rules: Library) -> dict[str, Any]:
         """Bounds on base**order, taken as exp(order*log(base)) where the base is positive, so as not to overflow."""
         order = plain(order)
         if isinstance(order, Interval):
-            return exp(log(base) * order)
+            mantissa, exponent = (base.mantissa, base.exponent) if isinstance(base, Extended) else (base, 0.0)
+            return with_sign_of_power(exp((log(abs(mantissa)) + exponent) * order), mantissa, order)
         if isinstance(base, Extended):
             return power(base.mantissa, order) * Extended(1.0, base.exponent * order, xp)
         is_positive = Interval.of(base).lower > 0

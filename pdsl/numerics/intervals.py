@@ -94,7 +94,9 @@ class Interval:
             return Interval(total.lower, total.upper, self.centre + other, self.slopes, self.regular)
         if other.slopes is None:
             return total
-        return with_slopes(total, self.centre + other.centre, self.slopes + other.slopes, self.regular & other.regular)
+        return _mean_value_form(
+            total, self.centre + other.centre, self.slopes + other.slopes, self.regular & other.regular
+        )
 
     __radd__ = __add__
 
@@ -121,7 +123,7 @@ class Interval:
         if self.slopes is None or other.slopes is None:
             return product
         slopes = self.slopes * other.plain + other.slopes * self.plain
-        return with_slopes(product, self.centre * other.centre, slopes, self.regular & other.regular)
+        return _mean_value_form(product, self.centre * other.centre, slopes, self.regular & other.regular)
 
     __rmul__ = __mul__
 
@@ -135,9 +137,9 @@ class Interval:
         return composed(self, np.abs, _absolute, _signs)
 
     def __pow__(self, exponent: Interval | Array) -> Interval:
-        """Bounds on the power. With an interval as the exponent, negative bases are left out."""
+        """Bounds on the power, wherever it has a value."""
         if isinstance(exponent, Interval):
-            return exp(log(self) * exponent)
+            return with_sign_of_power(exp(log(abs(self)) * exponent), self, exponent)
         return composed(
             self,
             lambda x: np.power(x, np.asarray(exponent, float)),
@@ -146,7 +148,7 @@ class Interval:
         )
 
     def __rpow__(self, base: Array) -> Interval:
-        return exp(self * np.log(np.abs(base)))
+        return with_sign_of_power(exp(self * np.log(np.abs(base))), base, self)
 
 
 Rule = Callable[[Interval], Interval]
@@ -167,7 +169,7 @@ def variables(lower: Array, upper: Array) -> list[Interval]:
     ]
 
 
-def with_slopes(value: Interval, centre: Array, slopes: Interval, regular: Array) -> Interval:
+def _mean_value_form(value: Interval, centre: Array, slopes: Interval, regular: Array) -> Interval:
     """The bounds `value` with these slopes attached, and tightened by the mean-value form where they are regular.
 
     That form is `centre` plus or minus the sum, over the axes, of the slopes' magnitudes.
@@ -191,6 +193,22 @@ def composed(x: Interval, function: Callable[[Array], Array], image: Rule, deriv
     slopes = x.slopes * derivative(x.plain)
     regular = x.regular & np.isfinite(slopes.magnitude.sum(axis=0))
     return Interval(value.lower, value.upper, function(x.centre), slopes, regular)
+
+
+def with_sign_of_power(magnitude: Any, base: Interval | Array, exponent: Interval) -> Any:
+    """Bounds on base^exponent, from those on its `magnitude`. Odd exponents make it negative, as in (-1)^floor(t)."""
+    bases = Interval.of(base)
+    if not np.any(bases.lower < 0):
+        return magnitude
+    may_be_odd = np.floor((exponent.upper - 1) / 2) >= (exponent.lower - 1) / 2
+    may_be_negative = (bases.lower < 0) & may_be_odd
+    is_negative = may_be_negative & (bases.upper < 0) & (exponent.lower == exponent.upper)
+    lower, upper = np.where(may_be_negative, -1.0, 1.0), np.where(is_negative, -1.0, 1.0)
+    if exponent.slopes is None or (isinstance(base, Interval) and base.slopes is None):
+        return magnitude * Interval(lower, upper)
+    is_base_negative = (base.centre if isinstance(base, Interval) else base) < 0
+    centre = np.where(is_base_negative, np.power(-1.0, exponent.centre), 1.0)
+    return magnitude * Interval(lower, upper, centre, exponent.slopes * 0.0, lower == upper)
 
 
 def increasing(function: Callable[[Array], Array], least: float = -np.inf, most: float = np.inf) -> Rule:

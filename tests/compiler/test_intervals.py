@@ -92,3 +92,28 @@ def test_what_is_not_settled_is_handed_back():
     leaves = bisect(Boxes.of([0, 0], [1, 1]), lambda boxes: boxes.lower[:, 0] < 0.3, most=100)
     assert len(leaves.abandoned) > 0
     assert sum(part.widths.prod(axis=1).sum() for part in (leaves.settled, leaves.abandoned)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize(
+    "formula",
+    ["(-1)^floor(x)*y", "y^floor(x)", "(y - 4)^if(x > 0, 3, 2)", "(-2)^floor(x)/(1 + exp(400*y))"],
+)
+def test_a_negative_base_with_a_whole_exponent_that_varies(formula):
+    statement, expression = parsed(formula)
+    random = np.random.default_rng(0)
+    lower = random.uniform(-3, 3, (400, 2))
+    boxes = Boxes.of(lower, lower + 10 ** random.uniform(-4, 0.5, lower.shape))
+    points = (boxes.lower + boxes.widths * random.random((50, 400, 2))).transpose(2, 0, 1)
+    kernel = Kernel(statement, [expression], [X, Y])
+    with np.errstate(all="ignore"):
+        (bounds,) = kernel.enclose(*boxes.variables())
+        (value,) = kernel(*points)
+    slack = 1e-9 * (1 + np.abs(value))
+    assert np.all((bounds.lower <= value + slack) & (value - slack <= bounds.upper))
+    assert np.median(bounds.width[boxes.widths.max(axis=1) < 1e-3]) < 0.1
+
+
+def test_a_pulse_in_the_negative_half_of_a_square_wave_is_found():
+    equation = "u' = max(0, -(-1)^floor(t)*exp(-((t - 1.3137)/0.0003)^2))"
+    solution = pdsl.Problem(domain={"t": [0, 4.5]}, fields="u", equations=equation, conditions="u(0) = 0").solve()
+    assert solution["u"](t=4) == pytest.approx(0.0003 * np.sqrt(np.pi), rel=1e-4)
