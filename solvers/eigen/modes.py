@@ -14,8 +14,10 @@ from typing import Any
 import numpy as np
 
 from pdsl.compiler.audit import Answer, Defect, audit
+from pdsl.compiler.cancellation import check_cancellation
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
+from pdsl.compiler.table_spans import check_table_spans
 from pdsl.fields.base import Field
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Statement
@@ -67,7 +69,11 @@ def checked_modes(
     run = _ModeRun(problem, solver, ShiftInvert(problem, int(count), complex(near)), task, progress)
     try:
         with np.errstate(all="ignore"), watched_by(task.check_deadline):
-            return run.until_checked()
+            modes = run.until_checked()
+            first = modes[0]  # which speaks for all, since the coefficients hold no field
+            check_table_spans(first.statement, first.fields, task.tol)
+            check_cancellation(first.statement, first.fields, first.report.scales, task.tol)
+            return modes
     except Unsupported as why:
         raise ProblemError(f"{solver.name} cannot take this problem: {why}.") from None
     except TooFewModes as few:
@@ -190,7 +196,7 @@ class _ModeRun(Refinement[Spectrum, list[Solution]]):
             options=options_of(self.solver),
             tol=task.tol,
             seed=task.seed,
-            device=task.device,
+            device=task.device if self.solver.uses_device else "cpu",
             seconds=0.0,
             errors={},
             scales={},

@@ -170,3 +170,15 @@ def test_the_second_search_finds_the_copies_that_one_krylov_space_lacks():
     found = dominant_eigenpairs(lambda vector: diagonal * vector, len(diagonal), np.dtype(float), 6, 1e-8)
     assert found.values[:6] == approx([9] * 5 + [8])
     assert np.linalg.matrix_rank(found.vectors[:6]) == 6
+
+
+def test_a_table_that_is_too_short_is_refused():
+    tables = {"k": {"points": [0, 0.5], "values": [1, 2]}}
+    with pytest.raises(ProblemError, match=r"spans 0 to 0\.5"):
+        problem("-u'' = z*k(x)*u", HELD, tables=tables).solve()
+
+
+def test_a_coefficient_that_is_lost_by_cancellation_is_refused():
+    equation = "-laplace(u) + 1e19*(sqrt(1 + 1e-17*x*y) - 1)*u = z*u"
+    with pytest.raises(ProblemError, match="cancellation"):
+        problem(equation, HELD, {"x": [0, 1], "y": [0, 1]}).solve()
