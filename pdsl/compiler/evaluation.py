@@ -36,7 +36,7 @@ from pdsl.compiler.integrals import (
 from pdsl.compiler.on_meshes.integrals import Corrections, integrate_on_mesh, lowered_integrals
 from pdsl.compiler.on_meshes.values import MeshEvaluator, finest_field
 from pdsl.compiler.point_arrays import MOST_VALUES, Points, compacted, in_chunks, shape_of
-from pdsl.compiler.removable import LimitFinder
+from pdsl.compiler.removable import LimitFinder, ZeroTest
 from pdsl.compiler.surface_rules import integrate_by_rule, space_rule
 from pdsl.compiler.volumes import Volume, as_volume
 from pdsl.fields.base import Field, Floats
@@ -71,6 +71,7 @@ def evaluate(
     coarse: bool = False,
     careful: bool = False,
     corrections: Corrections | None = None,
+    may_be_zero: ZeroTest | None = None,
 ) -> Floats:
     """The values of an expanded expression, in the shape to which all of `points` broadcast.
 
@@ -78,6 +79,7 @@ def evaluate(
     `coarse` integrates less accurately, so that the difference shows the error of quadrature.
     `careful` recovers the digits that are lost by cancellation, as is always done in integrands.
     `corrections` apply to integrals over a mesh.
+    `may_be_zero` judges the numerator of a 0/0 by its estimated error, before a limit is taken.
     """
     shape, compact = compacted(points)
     if 0 in shape:
@@ -86,7 +88,7 @@ def evaluate(
     with np.errstate(all="ignore"):
         evaluator = Evaluator.of(statement, expression, fields, coarse, corrections)
         first_values = partial(evaluator.values, recover="each" if careful else None)
-        values = LimitFinder(statement, evaluator.values, first_values).with_limits(expression, compact)
+        values = LimitFinder(statement, evaluator.values, first_values, may_be_zero).with_limits(expression, compact)
     return np.array(np.broadcast_to(values, shape), dtype=np.float64)
 
 

@@ -10,6 +10,7 @@ from functools import reduce
 
 import numpy as np
 import sympy
+from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
@@ -24,17 +25,22 @@ from pdsl.language.symbols import differentiate, jet_variables, nonlocal_terms
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
 
+# Flags the points at which an expression of the solved fields is zero, as far as its estimated error lets one tell.
+ZeroTest = Callable[[Expr, Points], NDArray[np.bool_]]
+
 
 @dataclass(frozen=True)
 class LimitFinder:
     """Evaluates expressions, and takes limits where they give 0/0.
 
     `values` evaluates an expression as it stands. `first_values` does so with whatever care the result needs.
+    `may_be_zero` is given where the fields' errors are known, and tells a small numerator from one that vanishes.
     """
 
     statement: Statement
     values: Callable[[Expr, Points], Floats]
     first_values: Callable[[Expr, Points], Floats]
+    may_be_zero: ZeroTest | None = None
 
     def with_limits(self, expression: Expr, points: Points) -> Floats:
         """Values, with every removable 0/0 replaced by its limit. The limits of the operands are tried first."""
@@ -67,6 +73,8 @@ class LimitFinder:
             for _ in range(DERIVATIVE_ORDER):  # a 0/0 of yet higher order stays NaN
                 share = _VANISHING if jet_variables(top) else _VANISHING_DATA
                 pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top)
+                if self.may_be_zero and pending.any() and jet_variables(top):
+                    pending &= self.may_be_zero(top, points)
                 if not pending.any():
                     break
                 top, bottom = (differentiate(part, name, self.statement.fields) for part in (top, bottom))

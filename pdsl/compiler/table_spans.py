@@ -1,4 +1,4 @@
-"""The check that a solution never needed a table beyond its span.
+"""The checks that a solution, or a reading of it, never needed a table beyond its span.
 
 A table is a function that is interpolated from data, and its span is the range of its listed arguments. `Lookup(index,
 order, argument)` is a call of one. A relation is an equation or a condition. Its place is where it holds: at its
@@ -7,6 +7,7 @@ order, argument)` is a call of one. A relation is an equation or a condition. It
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import sympy
@@ -39,26 +40,62 @@ def check_table_spans(statement: Statement, fields: Mapping[str, Field], tol: fl
     views = DelayViews(statement)
     statement, fields = views.statement, views.fields(fields)
     for relation in (*statement.relations, *histories, *_of_events(statement, fields)):
-        residual = as_plain_integrals(statement, relation.residual)
-        for call, used, integrals in _calls(residual, relation.where, ()):
-            argument = call.args[2]
-            table = statement.tables[int(call.args[0])]
-            points = _places(statement, relation, fields, integrals)
-            values, use = (evaluate(statement, part, fields, points) for part in (argument, used))
-            values, mask = np.broadcast_arrays(values, use > 0)
-            if not mask.any():
-                continue
-            first, last = table.points[0], table.points[-1]
-            beyond = np.maximum(first - values[mask], values[mask] - last).clip(0)
-            # Near a corner a good solution may overshoot at a few points, so its excess is judged as its error is.
-            solved = bool(jet_variables(argument))
-            excess = np.sqrt(np.mean(np.square(beyond))) if solved else beyond.max()
-            if excess > (tol if solved else NEARNESS) * (last - first):
-                raise ProblemError(
-                    f"the table '{table.name}' spans {first:g} to {last:g}, but the solution needs it at "
-                    f"{values[mask][beyond.argmax()]:g}. Extend the table.",
-                    relation.origin,
-                )
+        for call in _calls_in(statement, relation):
+            _check_call(statement, relation, call, fields, tol)
+
+
+def check_spans_in_data(statement: Statement) -> None:
+    """As `check_table_spans`, for those calls in the relations that can be judged without a solution."""
+    for relation in statement.relations if statement.tables else ():
+        for call in _calls_in(statement, relation):
+            limits = [limit for integral in call.integrals for limit in integral.args[2:]]
+            if not any(map(jet_variables, (call.term, call.used, *limits))):
+                _check_call(statement, relation, call, {}, NEARNESS)
+
+
+def with_tables_continued(statement: Statement, expression: Expr) -> Expr:
+    """The expression with tables that change beyond their spans. Its value differs only if it needs them there."""
+
+    def continued(index: Expr, order: Expr, argument: Expr) -> Expr:
+        """One call, plus the table's whole range for each span by which the argument lies outside."""
+        table = statement.tables[int(index)]
+        span = table.points[-1] - table.points[0]
+        first, last = table.points[0] - NEARNESS * span, table.points[-1] + NEARNESS * span
+        beyond = If(argument - last, argument - last, 0) + If(first - argument, first - argument, 0)
+        size = float(np.ptp(table.values) or np.abs(table.values).max() or 1.0)
+        return Lookup(index, order, argument) + size * beyond / span ** (1 + int(order))
+
+    return expression.replace(Lookup, continued)
+
+
+class _Call(NamedTuple):
+    """One call of a table."""
+
+    term: Expr
+    used: Expr  # positive where its value is used
+    integrals: tuple[Expr, ...]  # that it lies in, the outermost first
+
+
+def _check_call(statement: Statement, relation: Relation, call: _Call, fields: Mapping[str, Field], tol: float) -> None:
+    """Raises a ProblemError if this call of the relation needs its table beyond the span."""
+    index, _, argument = call.term.args
+    table = statement.tables[int(index)]
+    points = _places(statement, relation, fields, call.integrals)
+    values, use = (evaluate(statement, part, fields, points) for part in (argument, call.used))
+    values, mask = np.broadcast_arrays(values, use > 0)
+    if not mask.any():
+        return
+    first, last = table.points[0], table.points[-1]
+    beyond = np.maximum(first - values[mask], values[mask] - last).clip(0)
+    # Near a corner a good solution may overshoot at a few points, so its excess is judged as its error is.
+    solved = bool(jet_variables(argument))
+    excess = np.sqrt(np.mean(np.square(beyond))) if solved else beyond.max()
+    if excess > (tol if solved else NEARNESS) * (last - first):
+        raise ProblemError(
+            f"the table '{table.name}' spans {first:g} to {last:g}, but the solution needs it at "
+            f"{values[mask][beyond.argmax()]:g}. Extend the table.",
+            relation.origin,
+        )
 
 
 def _histories(statement: Statement) -> Iterator[Relation]:
@@ -93,10 +130,14 @@ def _times_at_threshold(statement: Statement, fields: Mapping[str, Field], level
     return list(times[1][has_risen].tolist())
 
 
-def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterator[tuple[Expr, Expr, tuple[Expr, ...]]]:
-    """Each call of a table, an expression that is positive where its value is used, and the integrals around it."""
+def _calls_in(statement: Statement, relation: Relation) -> Iterator[_Call]:
+    return _calls(as_plain_integrals(statement, relation.residual), relation.where, ())
+
+
+def _calls(expression: Expr, used: Expr, integrals: tuple[Expr, ...]) -> Iterator[_Call]:
+    """Each call of a table in an expression, which is in use where `used` is positive, and lies in these integrals."""
     if isinstance(expression, Lookup):
-        yield expression, used, integrals
+        yield _Call(expression, used, integrals)
     for position, (part, use) in enumerate(zip(expression.args, uses_of_parts(expression, used))):
         is_integrand = expression.func == Integral and position == 0
         yield from _calls(part, use, (*integrals, expression) if is_integrand else integrals)

@@ -17,6 +17,7 @@ from pdsl.compiler.evaluation import defined, evaluate
 from pdsl.compiler.integrals import has_holes, moving_levels, nesting
 from pdsl.compiler.on_meshes.corrections import BY_EQUATIONS
 from pdsl.compiler.on_meshes.values import finest_field
+from pdsl.compiler.removable import ZeroTest
 from pdsl.fields.base import Field, Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.frame import ANGLES
@@ -60,18 +61,32 @@ def mesh_of(statement: Statement, fields: Fields) -> CurvedMesh | None:
 
 
 def read_values(
-    statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike], coarse: bool = False
+    statement: Statement,
+    expression: Expr,
+    fields: Fields,
+    points: Mapping[str, ArrayLike],
+    coarse: bool = False,
+    may_be_zero: ZeroTest | None = None,
 ) -> Floats:
     """The expression's values at the points, by the careful and corrected evaluation that a user's numbers get.
 
-    `coarse` takes integrals by a cheaper rule, whose difference estimates their error.
+    `coarse` takes integrals by a cheaper rule, whose difference estimates their error. `may_be_zero` is as for
+    `evaluate`.
     """
-    return evaluate(statement, expression, fields, points, coarse, careful=True, corrections=BY_EQUATIONS)
+    return evaluate(
+        statement, expression, fields, points, coarse, careful=True, corrections=BY_EQUATIONS, may_be_zero=may_be_zero
+    )
 
 
-def masked_values(statement: Statement, expression: Expr, fields: Fields, points: Mapping[str, ArrayLike]) -> Floats:
+def masked_values(
+    statement: Statement,
+    expression: Expr,
+    fields: Fields,
+    points: Mapping[str, ArrayLike],
+    may_be_zero: ZeroTest | None = None,
+) -> Floats:
     """The expression's values, and NaN in holes and beyond a bound that moves."""
-    values = read_values(statement, expression, fields, points)
+    values = read_values(statement, expression, fields, points, may_be_zero=may_be_zero)
     for level in moving_levels(statement, expression):
         slack = NEARNESS * max(map(statement.length, statement.moving))
         values = np.where(evaluate(statement, level, fields, points) >= -slack, values, np.nan)

@@ -11,6 +11,7 @@ from contextlib import closing, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
+from pdsl.compiler.table_spans import check_spans_in_data
 from pdsl.language.errors import ConvergenceError, ProblemError
 from pdsl.language.statement import Frozen, Statement
 from pdsl.results.solution import Solution
@@ -57,6 +58,7 @@ class SeparateRuns:
             with naming_the_run(parameters, run):
                 statement = (rebuilt if self.moves_the_mesh else at_run)(self.statement, parameters, run)
                 if until:
+                    check_spans_in_data(statement)  # since the shorter solve will not see all of it
                     shorter = {name: (statement.domain[name][0], float(own[-1])) for name, own in until.items()}
                     statement = replace(statement, domain=Frozen({**statement.domain, **shorter}))
                 return solve(statement, self.method, **self._settings())

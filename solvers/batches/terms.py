@@ -127,10 +127,14 @@ class _Leaves:
         self._sides: set[Expr] = set()  # the symbols that say on which side of a given switch a node lies
 
     def lookups(self) -> list[tuple[Expr, Expr]]:
-        """Each call of a table whose argument differs among the runs, and where it is in use."""
+        """Each call of a table whose argument or use differs among the runs, and where it is in use."""
         found = dict.fromkeys(part for whole in self._whole for part in subterms(whole))
         calls = [(part.term, part.use) for part in found if isinstance(part.term, Lookup)]
-        return [(call, use) for call, use in calls if jet_variables(call) or call.has(Series, *self._varying)]
+        return [(call, use) for call, use in calls if any(map(self._differs, (call, use)))]
+
+    def _differs(self, node: Expr) -> bool:
+        """Whether the term may differ from run to run."""
+        return bool(jet_variables(node) or node.has(Series, *self._varying))
 
     def replaced(self, node: Expr) -> Expr:
         """The expression with a symbol for each such part, which is entered in `names`."""

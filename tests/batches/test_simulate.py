@@ -254,3 +254,16 @@ def test_regrowth_from_less_than_rounding_is_refused():
     equations = ["x' = x - 1 - a*(y - 1)", "y' = 2*(x - 1) - 3*(y - 1)"]  # x feeds itself, yet the rest is stable
     data = ode(equations, ["x(0) = 2", "y(0) = 1"], 100, ["x", "y"], a=[2, 3]).simulate(runs=5)
     assert abs(data.x.isel(t=-1) - 1).max() < 1e-9
+
+
+def test_a_table_that_ends_before_a_long_record_does_is_refused():
+    problem = pdsl.Problem(
+        domain={"t": [0, 100]},
+        fields="u",
+        tables={"k": {"points": [0, 90], "values": [1, 2]}},
+        unknowns={"a": {"range": [4, 5]}},
+        equations="u'' + a*u = k(t)",
+        conditions=["u(0) = 0", "u'(0) = 1"],
+    )
+    with pytest.raises(pdsl.ProblemError, match="spans 0 to 90"):
+        problem.simulate(2, dt=1)

@@ -116,3 +116,22 @@ def test_an_integrable_singularity_has_a_bar_that_holds():
     heat = slab["integral(-T_x(0, t), t, 0, 0.01)"].read()
     assert abs(heat.value - 2 * sqrt(0.01 / pi)) <= heat.error < 1e-3
     assert slab["T_x"].read(x=0, t=0).error == inf
+
+
+def test_a_small_numerator_is_not_taken_for_zero(known):
+    solution = known({"x": [0, 1]}, {"u": "0.005 + x"}, gap="1e-12")
+    assert solution["u/x"](x=0) == inf
+    assert solution["u/x"].max().value == inf
+    assert solution["u/x"].min().value == approx(1.005)
+    assert solution["(u - 0.005)/x"](x=0) == approx(1)
+
+
+def test_a_reading_that_needs_a_table_beyond_its_span_has_no_error_estimate():
+    tables = {"k": {"points": [0, 1], "values": [1, 2]}}
+    conditions = ["u(0) = 0", "u(1) = 5"]
+    problem = pdsl.Problem(domain={"x": [0, 1]}, fields="u", tables=tables, equations="u'' = 0", conditions=conditions)
+    solution = problem.solve()
+    for reading in (solution["k(u)"].read(x=1), solution["k(u)"].max(), solution["integral(k(u))"].read()):
+        assert reading.error == inf and "beyond its span" in reading.note
+    assert solution["k(u)"].read(x=0.2).error < 1e-6
+    assert solution["if(u < 1, k(u), 0)"].read(x=1).error < 1e-6

@@ -17,6 +17,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import coordinates_of
 from pdsl.compiler.integrals import has_holes, mean_over
+from pdsl.compiler.table_spans import with_tables_continued
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_expression
 from pdsl.language.cuts import at_own_cuts
@@ -24,7 +25,8 @@ from pdsl.language.derived_units import unit_label
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable
+from pdsl.language.symbols import JetVariable, Lookup
+from pdsl.numerics.bisection import Flags
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.data import Perturbed, SolutionData
 from pdsl.results.measure import is_in_absolute_norm
@@ -35,12 +37,14 @@ from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
 from pdsl.results.readings.fronts import crossing_spread, extreme_error
-from pdsl.results.readings.local_error import local_error
+from pdsl.results.readings.local_error import local_error, may_be_zero
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.propagation import perturbed_values, standard_error
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import Fields, masked_values, mesh_of
+
+_OVERSHOOT = 10  # times its estimated error, by which a value that stays within a table may seem to leave it
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,9 +79,7 @@ class SolvedExpression:
             example = ", ".join(f"{name}=..." for name in self.coordinates)
             raise ProblemError(f"Give the coordinates by name, as in solution[{self.text!r}]({example}).")
         points = self._checked(at)
-        values = by_zones(
-            self.solution, self.expression, points, partial(_values_of, self.solution.statement, self.solution.fields)
-        )
+        values = by_zones(self.solution, self.expression, points, self._values)
         if self.solution.companion and reaches_infinity(self.solution.statement, self.expression, points):
             return np.where(np.isinf(self._cut_error(points)[1]), np.copysign(np.inf, values), values)
         return values
@@ -180,9 +182,27 @@ class SolvedExpression:
     def _solver_error(self, at: Mapping[str, ArrayLike]) -> Floats:
         """The error that is left if the estimates of a fit are taken as exact."""
         points = self._checked(at)
+        error = self._error_within_tables(points)
+        return np.where(self._leaves_a_table(points, error), np.inf, error)
+
+    def _error_within_tables(self, points: Mapping[str, Floats]) -> Floats:
+        """The solver's error, which is all there is unless a table is needed beyond its span."""
         if reaches_infinity(self.solution.statement, self.expression, points):
             return np.asarray(np.add(*self._cut_error(points)))
         return by_zones(self.solution, self.expression, points, partial(local_error, self.solution))
+
+    def _leaves_a_table(self, points: Mapping[str, Floats], error: Floats) -> Flags:
+        """Where the value depends, by more than `error` and tol explain, on a table beyond its span."""
+        if not self.expression.has(Lookup):
+            return np.zeros((), bool)
+        changed = with_tables_continued(self.solution.statement, self.expression)
+        held, other = (by_zones(self.solution, own, points, self._values) for own in (self.expression, changed))
+        return np.asarray(np.abs(other - held) > _OVERSHOOT * (error + self.solution.report.tol * np.abs(held)))
+
+    def _values(self, expression: Expr, points: Mapping[str, Floats]) -> Floats:
+        """The values of this expression, or of a variant of it, with NaN in holes."""
+        solution = self.solution
+        return masked_values(solution.statement, expression, solution.fields, points, partial(may_be_zero, solution))
 
     def _cut_error(self, points: Mapping[str, Floats]) -> tuple[Floats, Floats]:
         """For a reading that reaches infinity, the solver's error where the interval is cut off, and the cut's own."""
@@ -208,13 +228,17 @@ class SolvedExpression:
         statement = self.solution.statement
         given = {name: np.asarray(value) for name, value in checked_place(statement, fixed).items()}
         place = {name: float(value) for name, value in at_the_cuts(statement, given).items()}
-        return Section(statement, self.solution.fields, continued(self.solution, expression, place), place)
+        expression = continued(self.solution, expression, place)
+        return Section(statement, self.solution.fields, expression, place, partial(may_be_zero, self.solution))
 
     def _note(self, place: Mapping[str, float]) -> str:
         """Why the value at this place has no finite error, if that is known."""
-        if reaches_infinity(self.solution.statement, self.expression, self._checked(place)):
+        points = self._checked(place)
+        if self.expression.has(Lookup) and self._leaves_a_table(points, self._error_within_tables(points)):
+            return "It needs a table beyond its span, where the last value is only held. Extend the table."
+        if reaches_infinity(self.solution.statement, self.expression, points):
             return "It has no finite limit at infinity."
-        found = singular_at(self.solution, self.expression, self._checked(place))
+        found = singular_at(self.solution, self.expression, points)
         if found and found[1].any():
             return found[0].statement(int(found[1].argmax()), self.text)
         if self.solution.fit and np.isfinite(self._solver_error(place)):

@@ -113,10 +113,16 @@ def _is_false_limit(solution: SolutionData, expression: Expr, points: Mapping[st
     is_limit = taken_as_limits(statement, expression, fields, points)
     if not is_limit.any() or (numerator := expression.as_numer_denom()[0]) == expression:
         return np.zeros((), bool)
+    return np.asarray(is_limit & ~may_be_zero(solution, numerator, points))
+
+
+def may_be_zero(solution: SolutionData, expression: Expr, points: Mapping[str, Floats]) -> Flags:
+    """Where the expression cannot be told from zero, given its estimated error and its rounding."""
+    statement = solution.statement
     spread = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
-    size = np.nan_to_num(np.abs(evaluate(statement, numerator, fields, spread))).max()
-    doubt = _LATITUDE * local_error(solution, numerator, points) + _ROUNDING * size
-    return np.asarray(is_limit & (np.abs(evaluate(statement, numerator, fields, points)) > doubt))
+    size = np.nan_to_num(np.abs(evaluate(statement, expression, solution.fields, spread))).max()
+    doubt = _LATITUDE * local_error(solution, expression, points) + _ROUNDING * size
+    return np.asarray(~(np.abs(evaluate(statement, expression, solution.fields, points)) > doubt))
 
 
 def _neighbours(

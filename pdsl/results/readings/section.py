@@ -17,6 +17,7 @@ from pdsl.compiler.evaluation import Evaluator, coordinates_of, levels_bounding,
 from pdsl.compiler.field_values import breaks_of
 from pdsl.compiler.integrals import as_plain_integrals, nesting
 from pdsl.compiler.on_meshes.corrections import BY_EQUATIONS
+from pdsl.compiler.removable import ZeroTest
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import Boxes
@@ -38,6 +39,7 @@ class Section:
     fields: Fields
     expression: Expr
     fixed: Mapping[str, float]
+    may_be_zero: ZeroTest | None = None  # judges the numerator of a 0/0 by its estimated error
 
     @cached_property
     def free(self) -> tuple[str, ...]:
@@ -60,12 +62,12 @@ class Section:
 
     def values(self, places: Floats) -> Floats:
         """The expression at these places, with NaN in holes."""
-        return masked_values(self.statement, self.expression, self.fields, self.points(places))
+        return masked_values(self.statement, self.expression, self.fields, self.points(places), self.may_be_zero)
 
     def on_grid(self, lines: Sequence[Floats]) -> Floats:
         """The values on a tensor product of places along each free coordinate."""
         points: dict[str, ArrayLike] = {**self.fixed, **open_mesh(dict(zip(self.free, lines)))}
-        return masked_values(self.statement, self.expression, self.fields, points)
+        return masked_values(self.statement, self.expression, self.fields, points, self.may_be_zero)
 
     def is_removable(self, place: Floats) -> bool:
         """Whether it has a value here only as a limit."""
