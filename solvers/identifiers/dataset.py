@@ -161,6 +161,11 @@ class WindowDataset:
         """Each run of one split without noise, as (times, *places, observed fields)."""
         return (self.runs.values[run][..., self._observed] for run in self.parts[part])
 
+    def first_answers(self, part: Split) -> Floats:
+        """The standardised answers of each run's first window, for as many runs of one split as scales need."""
+        runs = self.parts[part][:_SCALING_RUNS]
+        return (self._answers(runs, 0 * runs) - self.design.centres) / self.design.spreads
+
     def draw(self, generator: np.random.Generator, part: Split, count: int) -> WindowSample:
         """That many random windows of one split, with noise added."""
         return self.with_future(generator, part, count, 0)[0]

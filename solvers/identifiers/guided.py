@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from pdsl.solvers.batches.draws import from_band, to_band
 from pdsl.solvers.identifiers.coupled import FrameLearner, as_images
@@ -19,6 +19,7 @@ from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, SmoothedDerivatives
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
 from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm, field_jet_variables, inner_frames
+from pdsl.solvers.identifiers.kriging import Kriging
 from pdsl.solvers.identifiers.learner import Minibatch, NetworkOutput, Recipe, error_from, in_multiples, log_noise
 from pdsl.solvers.identifiers.mean_run import MeanRun
 
@@ -35,6 +36,11 @@ _ANOMALY_WIDTHS = (2.0, 5.0)  # sites, over which anomalies are also averaged, s
 # a noise of 0.03%, so that clean windows start from that estimate and noisy ones from the network.
 _LOGIT_PER_DECADE = 12.0
 _EVEN_NOISE = -0.9  # as `log_noise` gives it
+# The logarithm of the precision that kriging gives a site.
+_FIRST_LOG_PRECISION = 8.0  # of all sites together, before training: a few dozen readings that are good to a tenth
+_LOG_PRECISION_GAIN = 3.0  # lets outputs of order one all but ignore a site
+_LOG_PRECISION_OF_A_SHARE = 10.0  # what the local estimate adds, where it has the whole share
+_LOG_PRECISION_RANGE = (-20, 20)
 
 # Seconds of a training step on a slow core, as measured.
 _STEP_SECONDS = 0.02
@@ -92,7 +98,8 @@ class GuidedInverse(FrameLearner):
         self.common_channels = fields * (self.frames_per_step + 3 + len(_ANOMALY_WIDTHS)) + dimensions + 2
         guesses = len(SMOOTHINGS) * len(self.local)
         inputs = self.common_channels + fields + 2 * len(self.jet_variables) + guesses
-        channels = 2 * outputs + guesses + len(self.local)
+        channels = 2 * outputs + guesses + len(self.local) + len(design.maps)
+        self.kriging = nn.ModuleList(Kriging(self.grid) for _ in design.maps)
         self.inverse_network = EncoderDecoder(generator, self.grid, inputs, channels, recipe.widths[:4])
 
     @property
@@ -101,7 +108,11 @@ class GuidedInverse(FrameLearner):
         return _STEP_SECONDS + _INVERSE_SITE_SECONDS * self.recipe.batch * math.prod(self.grid)
 
     def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
-        """Takes the mean of the training runs, and measures the scale of each input."""
+        """Takes the mean of the training runs and the prior of each map, and measures the scale of each input."""
+        answers = self.tensor(examples.first_answers("training"))
+        for name, kriging in zip(self.design.maps, self.kriging):
+            assert isinstance(kriging, Kriging)
+            kriging.fit(self.design.part(answers, name))
         self.mean_run.fit(self.standardised(self.tensor(run)) for run in examples.whole_runs("training"))
         frames = self.tensor(examples.draw(generator, "training", _SCALING_WINDOWS).frames)
         self.change_scales = torch.cat([typical_sizes(part) for part in self._changes(self.standardised(frames))])
@@ -143,7 +154,7 @@ class GuidedInverse(FrameLearner):
         """Shapes (batch, channels) to broadcast over the steps and the grid."""
         return values.reshape(len(values), *[1] * (1 + len(self.grid)), -1)
 
-    def _local_estimates(self, frames: Tensor) -> list[Tensor]:
+    def local_estimates(self, frames: Tensor) -> list[Tensor]:
         """For each smoothing, the value of each unknown that balances the equations at each place, standardised.
 
         Each is one Gauss-Newton step from the middle of the range, with the other unknowns held at their middles.
@@ -177,14 +188,15 @@ class GuidedInverse(FrameLearner):
         standardised = self.standardised(frames)
         outputs = len(self.design.outputs)
         levels = self.noise_levels(standardised)
-        guesses = self._local_estimates(frames) if self.residual else []
+        guesses = self.local_estimates(frames) if self.residual else []
         # Derivatives by the least and the most smoothing filters.
         measured = [bounded(self._jet_variables(frames, s) / self.slot_scales) for s in (0, 2) if self.jet_variables]
         firsts = self.mean_run.first_frames(standardised, levels)
         inputs = self._inputs(standardised, firsts, self._uniform_maps(log_noise(levels)), *measured, *guesses)
         images, features = self.inverse_network(inputs)
         channels = self.as_frames(images.mean(1, keepdim=True))[:, 0]
-        maps, errors, gates, logits = channels.tensor_split((outputs, 2 * outputs, 2 * outputs + len(guesses)), -1)
+        counts = [outputs, outputs, len(guesses), len(self.local), len(self.kriging)]
+        maps, errors, gates, logits, confidences = channels.split(counts, -1)
         parts = list(maps.unbind(-1))
         indices = [list(self.design.outputs).index(variable.name) for variable in self.local]
         for number, guess in enumerate(guesses):  # a gate says how far to trust each smoothing at each place
@@ -197,6 +209,11 @@ class GuidedInverse(FrameLearner):
             shares = shares * self.derivatives.is_sound(self.jet_variables, 0, frames)[..., None]
         for number, index in enumerate(indices):
             parts[index] = parts[index].lerp(guesses[number][:, -1, ..., 0].double(), shares[..., number])
+        for name, kriging, confidence in zip(self.design.maps, self.kriging, confidences.unbind(-1)):
+            index = list(self.design.outputs).index(name)
+            share = shares[..., indices.index(index)] if index in indices else 0.0
+            logarithm = _FIRST_LOG_PRECISION + _LOG_PRECISION_GAIN * confidence + _LOG_PRECISION_OF_A_SHARE * share
+            parts[index] = kriging(parts[index], logarithm.clamp(*_LOG_PRECISION_RANGE).exp() / math.prod(self.grid))
         values = self.as_vectors(torch.stack(parts, -1))
         return NetworkOutput(values, error_from(self.as_vectors(errors)), features, levels)
 

@@ -1,7 +1,7 @@
-"""Brings the saved tensors of a `convlstm` from before it read anomalies up to date, so that it answers as it did.
+"""Brings the saved tensors of a `convlstm` from before anomalies or kriging up to date, so that it answers as it did.
 
-Its convolutions get zero weights for the channels that came later, and its inverse network an output that gives the
-local estimate no share.
+Its convolutions get zero weights for the channels that came later. Its inverse network gets an output that gives the
+local estimate no share, and a kriging that changes nothing.
 """
 
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from pdsl.solvers.identifiers.guided import GuidedInverse
+from pdsl.solvers.identifiers.kriging import NO_PRIOR
 from pdsl.solvers.identifiers.layers import SpatialConvolution
 from pdsl.solvers.identifiers.learner import Learner
 
@@ -19,10 +20,16 @@ _NEVER = -100.0  # a logit whose share is zero to rounding
 
 def migrated_weights(learner: Learner, saved: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     """The saved state of the learner, in today's shapes."""
-    if not isinstance(learner, GuidedInverse) or "mean_run.frames" in saved:
+    if not isinstance(learner, GuidedInverse):
         return saved
-    added = ("mean_run.", "mean_run_gain")
-    weights = {key: torch.zeros_like(value) for key, value in learner.state_dict().items() if key.startswith(added)}
+    lacking = tuple(part for part in ("mean_run", "kriging") if not any(key.startswith(part) for key in saved))
+    weights = {
+        key: torch.full_like(value, NO_PRIOR if key.endswith("nugget") else 0)
+        for key, value in learner.state_dict().items()
+        if key.startswith(lacking)
+    }
+    if not weights:
+        return saved
     weights |= {key: widened(learner, key, value) for key, value in saved.items()}
     bias = "inverse_network.last.bias"
     weights[bias][len(saved[bias]) :] = _NEVER

@@ -9,8 +9,9 @@ middle and half-width. The draws are the random functions that it was trained on
 reading is one row of the least-squares problem, and an `UnknownTerm` is an unknown or a derivative of it.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import reduce
+from math import prod
 
 import numpy as np
 import torch
@@ -152,12 +153,10 @@ class Regression:
         for one, slope in slopes.items():
             rows = self._columns[one.name]
             weighted = weights * slope
-            right[:, rows] += _contracted((weighted * wanted).sum((1, 2)), self._bases[one]).reshape(len(right), -1)
+            right[:, rows] += contracted((weighted * wanted).sum((1, 2)), self._bases[one]).reshape(len(right), -1)
             for other, second in slopes.items():
-                pairs = [a[:, :, None] * b[:, None] for a, b in zip(self._bases[one], self._bases[other])]
-                block = _contracted((weighted * second).sum((1, 2)), pairs)
-                block = block.permute(0, *range(1, block.ndim, 2), *range(2, block.ndim, 2))
-                normal[:, rows, self._columns[other.name]] += block.reshape(len(block), rows.stop - rows.start, -1)
+                block = weighted_gram((weighted * second).sum((1, 2)), self._bases[one], self._bases[other])
+                normal[:, rows, self._columns[other.name]] += block
 
 
 def _robust_weights(residuals: Tensor) -> Tensor:
@@ -168,6 +167,16 @@ def _robust_weights(residuals: Tensor) -> Tensor:
     return _CAUCHY_SCALE / (_CAUCHY_SCALE**2 * typical**2 + residuals**2 + 1e-24)
 
 
-def _contracted(values: Tensor, factors: list[Tensor]) -> Tensor:
+def contracted(values: Tensor, factors: Sequence[Tensor]) -> Tensor:
     """Sums each axis of the grid against its factor, whose other axes then come last."""
     return reduce(lambda result, factor: torch.tensordot(result, factor, ([1], [0])), factors, values)
+
+
+def weighted_gram(weights: Tensor, left: Sequence[Tensor], right: Sequence[Tensor]) -> Tensor:
+    """The inner products of two bases under weights of (batch, *grid), as (batch, left functions, right functions).
+
+    Each basis is a product over the axes, and is given as a matrix of (points, terms) for each.
+    """
+    block = contracted(weights, [a[:, :, None] * b[:, None] for a, b in zip(left, right)])
+    block = block.permute(0, *range(1, block.ndim, 2), *range(2, block.ndim, 2))
+    return block.reshape(len(block), prod(basis.shape[1] for basis in left), -1)

@@ -11,6 +11,7 @@ from torch.nn.functional import conv2d
 import pdsl
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, local_polynomial
 from pdsl.solvers.identifiers.encoder_decoder import ConvLstm, EncoderDecoder
+from pdsl.solvers.identifiers.kriging import Kriging
 
 
 def relative(values, truths):
@@ -55,6 +56,33 @@ def test_smoothed_derivatives_are_exact_on_cubics(smoothing):
     assert local_polynomial(40, 2, smoothing) @ x**3 == pytest.approx(6 * x, abs=1e-6)
 
 
+def smooth_maps(count, generator):
+    """Random quadratics on a grid of 24 x 20."""
+    x, y = (torch.linspace(-1, 1, size, dtype=torch.float64)[:, None] ** torch.arange(3) for size in (24, 20))
+    return x @ torch.randn(count, 3, 3, generator=generator, dtype=torch.float64) @ y.T
+
+
+def test_kriging_fills_in_imprecise_sites_and_keeps_the_detail_of_rough_maps():
+    generator = torch.Generator().manual_seed(0)
+    kriging, maps = Kriging((24, 20)), smooth_maps(41, generator)
+    kriging.fit(maps[1:])
+    spoilt, precisions = maps[:1].clone(), torch.full_like(maps[:1], 1e6)
+    spoilt[:, :3], precisions[:, :3] = 4, 1e-6
+    assert relative(kriging(spoilt, precisions), maps[:1]) < 1e-4
+    rough = maps.sign()
+    kriging.fit(rough[1:])
+    assert relative(kriging(rough[:1], torch.full_like(precisions, 1e6)), rough[:1]) < 1e-4
+
+
+def test_kriging_has_the_exact_gradient():
+    generator = torch.Generator().manual_seed(0)
+    kriging, maps = Kriging((24, 20)), smooth_maps(41, generator).tanh()
+    kriging.fit(maps[1:])
+    noise, logarithms = torch.randn(2, 1, 24, 20, generator=generator, dtype=torch.float64)
+    inputs = (maps[:1] + noise).requires_grad_(), logarithms.exp().requires_grad_()
+    assert torch.autograd.gradcheck(kriging, inputs, fast_mode=True)
+
+
 @pytest.mark.slow
 def test_an_unseen_field_is_read_and_refined(frame_reader, unseen):
     frames, r = unseen
@@ -86,7 +114,7 @@ def zeroed(identifier, network):
 def test_a_clean_window_is_read_as_well_as_by_the_quotient_that_the_network_is_fed(frame_reader, unseen):
     frames, r = unseen[0][:, 10:16], unseen[1]
     learner = frame_reader.learner
-    quotient = learner._local_estimates(learner.tensor(frames))[0][:, -1, :, 0].numpy()
+    quotient = learner.local_estimates(learner.tensor(frames))[0][:, -1, :, 0].numpy()
     design = learner.design
     fed = 0.65 + 0.35 * (quotient * design.spreads + design.centres)
     assert relative(frame_reader.identify(frames)["r"].value, r) < 1.1 * relative(fed, r)
