@@ -1,11 +1,14 @@
 """Lorenz's parameters from a stretch of its series: the studies of Wu, Chang, Lang, Pan and Gong.
 
-    python -m tutorials.chaotic_series [--quick] [--study recipes|partial|windows] [--seconds 600]
+    python -m tutorials.chaotic_series [--quick] [--study recipes|partial|windows|protocol] [--seconds 600] [--steps 40000]
 
 The paper's mean absolute error is 0.04 from 100 steps. Our copy lacks its ranges of sigma and beta and its
 widths, so those are ours, as is the training noise. The paper splits overlapping windows at random, which lets a
 network meet its test runs in training; here the test runs are new ones. Each identifier is kept in the output folder,
 and is used again if it is there. The particle swarm is timed in `benchmarks.identifiers`.
+
+`protocol` trains the paper's CNN as the paper does, on clean windows of 1,500 runs, and prints its learning curve. The
+paper allows 100 epochs, which here would be 2.3 million `steps`.
 """
 
 import numpy as np
@@ -57,6 +60,15 @@ def partial(train, test):
     return [scored("cnn, x alone", identifier, test), scored("cnn, x alone, refined", identifier, test, refine=True)]
 
 
+def learning_curve(identifier, test):
+    """The error on validation runs at each step that was checked, scaled to end at the error on the test windows."""
+    found = identifier.identify(test[0])
+    final = mean_error({name: estimate.value for name, estimate in found.items()}, test[2])
+    steps, errors = np.transpose(identifier.report["history"])
+    best = np.minimum.accumulate(errors)  # training keeps the best weights
+    return [[int(step), float(final * error / best[-1])] for step, error in zip(steps, best)]
+
+
 def tracking(problem, identifier, picture):
     """Two runs are joined. The windows that span the joint obey no one set of parameters, and should be marked."""
     times = np.arange(1000) * DT
@@ -80,7 +92,7 @@ def tracking(problem, identifier, picture):
     return rows
 
 
-def main(quick, output, studies=("recipes", "partial", "windows"), seconds=600):
+def main(quick, output, studies=("recipes", "partial", "windows"), seconds=600, steps=40_000):
     problem = pdsl.Problem.load("learn_lorenz")
     effort = {"steps": 100, "runs": 60} if quick else {"max_seconds": seconds}
 
@@ -101,11 +113,19 @@ def main(quick, output, studies=("recipes", "partial", "windows"), seconds=600):
     if "recipes" in studies:
         tables["tracking"] = tracking(problem, train("cnn", 100), output / "chaotic_series.png")
         print_table("Tracking", ["noise", "MAE", "marked across the joint", "marked elsewhere"], tables["tracking"])
+    if "protocol" in studies:
+        plan = effort if quick else {"steps": steps, "runs": 1500, "max_seconds": 1e6}
+        path = output / f"lorenz_protocol_{plan['steps']}.nc"
+        identifier = kept_identifier(path, problem, "cnn-paper", window=100, dt=DT, noise=0, **plan)
+        tables["protocol"] = learning_curve(identifier, test(100))
+        title = f"The paper's protocol, in {identifier.report['seconds']:.0f} s. The paper reports 0.04."
+        print_table(title, ["steps", "MAE"], tables["protocol"])
     return tables
 
 
 if __name__ == "__main__":
     parser = options(__doc__)
-    parser.add_argument("--study", nargs="+", choices=["recipes", "partial", "windows"], dest="studies")
+    parser.add_argument("--study", nargs="+", choices=["recipes", "partial", "windows", "protocol"], dest="studies")
     parser.add_argument("--seconds", type=float, help="for each training")
+    parser.add_argument("--steps", type=int, help="of the training in `protocol`")
     main(**{name: value for name, value in vars(parser.parse_args()).items() if value is not None})

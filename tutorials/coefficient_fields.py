@@ -1,10 +1,11 @@
 """A coefficient field from frames: the protocol of the ED-ConvLSTM paper, and the harder job of an unseen field.
 
-    python -m tutorials.coefficient_fields [--quick] [--study protocol|table|unseen] [--seconds 600]
+    python -m tutorials.coefficient_fields [--quick] [--study protocol|table|curve|unseen] [--seconds 600]
 
 `protocol` is both of the paper's cases at a step of 1, with 0 and 5% noise; `table` is all 24 of its settings. Of
 10,000 frames, 9,000 train and the rest test. Noise multiplies the boundary values of u and r. Errors are ratios of
 norms against the clean values: of u over the forecast (case 1) or at its 100th frame (case 2), and of r.
+`curve` trains the paper's recipe on case 1 at 5% noise, once for each number of `--steps`.
 
 Ours: the widths, the kernel sizes and λ = 10; in case 1 r is multiplied by C, without which its u is no solution; the
 training frames are cut into 45 pieces, some of which validate; and training ends on a budget, not after 200 epochs.
@@ -96,6 +97,18 @@ def protocol(number, dt, noise, methods, train, grid):
     return rows
 
 
+def learning_curve(counts, grid, output):
+    rows = []
+    for steps in counts:
+
+        def train(name, problem, method, steps=steps, **settings):
+            path = output / f"{name}_{method}_{grid}_{steps}.nc"
+            return kept_identifier(path, problem, method, window=WINDOW, steps=steps, max_seconds=1e6, **settings)
+
+        rows.append([steps, *protocol(1, 1, 0.05, ["convlstm-paper"], train, grid)[-1][2:]])
+    return rows
+
+
 def unseen(train, grid, runs, picture):
     problem = pdsl.Problem.load("learn_diffusivity")
     identifier = train("diffusivity", problem, "convlstm", dt=0.002, grid=grid)
@@ -129,7 +142,7 @@ def unseen(train, grid, runs, picture):
     return rows, ratio
 
 
-def main(quick, output, studies=("protocol", "unseen"), seconds=600):
+def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(50, 200, 800)):
     grid, results = 12 if quick else 64, {}
 
     def train(name, problem, method, **settings):
@@ -151,11 +164,15 @@ def main(quick, output, studies=("protocol", "unseen"), seconds=600):
     if settings:
         results["protocol"] = [row for setting in settings for row in protocol(*setting, train, grid)]
         print_table("The paper's protocol", ["setting", "method", "u", "r", "trained, s"], results["protocol"])
+    if "curve" in studies:
+        results["curve"] = learning_curve(steps, grid, output)
+        print_table("The paper's recipe", ["steps", "u", "r", "trained, s"], results["curve"])
     return results
 
 
 if __name__ == "__main__":
     parser = options(__doc__)
-    parser.add_argument("--study", nargs="+", choices=["protocol", "table", "unseen"], dest="studies")
+    parser.add_argument("--study", nargs="+", choices=["protocol", "table", "curve", "unseen"], dest="studies")
     parser.add_argument("--seconds", type=float, help="for each training; `unseen` takes three times that")
+    parser.add_argument("--steps", type=int, nargs="+", help="of the trainings in `curve`")
     main(**{name: value for name, value in vars(parser.parse_args()).items() if value is not None})
