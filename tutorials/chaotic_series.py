@@ -1,6 +1,6 @@
 """Lorenz's parameters from a stretch of its series: the studies of Wu, Chang, Lang, Pan and Gong.
 
-    python -m tutorials.chaotic_series [--quick] [--study recipes|partial|windows|protocol] [--seconds 600] [--steps 40000]
+    python -m tutorials.chaotic_series [--quick] [--study recipes|partial|windows|protocol] [--seconds 600]
 
 The paper's mean absolute error is 0.04 from 100 steps. Our copy lacks its ranges of sigma and beta and its
 widths, so those are ours, as is the training noise. The paper splits overlapping windows at random, which lets a
@@ -8,7 +8,7 @@ network meet its test runs in training; here the test runs are new ones. Each id
 and is used again if it is there. The particle swarm is timed in `benchmarks.identifiers`.
 
 `protocol` trains the paper's CNN as the paper does, on clean windows of 1,500 runs, and prints its learning curve. The
-paper allows 100 epochs, which here would be 2.3 million `steps`.
+paper allows 100 epochs, which here would be 2.3 million `--steps`.
 """
 
 import numpy as np
@@ -92,7 +92,7 @@ def tracking(problem, identifier, picture):
     return rows
 
 
-def main(quick, output, studies=("recipes", "partial", "windows"), seconds=600, steps=40_000):
+def main(quick, output, studies=("recipes", "partial", "windows"), seconds=600, steps=30_000):
     problem = pdsl.Problem.load("learn_lorenz")
     effort = {"steps": 100, "runs": 60} if quick else {"max_seconds": seconds}
 
