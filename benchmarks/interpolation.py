@@ -20,10 +20,15 @@ def spline(axes, values, x, y):
 
 
 def in_time(interpolant, axes, frames, *coordinates):
-    """Interpolate in space alone. Time is the last coordinate, and each of its values has a frame, in order."""
+    """Interpolate in space alone. Time is the last coordinate, and each of its values has a frame, in order.
+
+    A frame may hold several fields along a first axis, and then the result has a column for each.
+    """
     *space, t = coordinates
-    result = np.empty_like(t)
+    places, values = [], []
     for time, frame in zip(np.unique(t), frames, strict=True):
-        now = t == time
-        result[now] = interpolant(axes, frame, *(x[now] for x in space))
-    return result
+        now = np.flatnonzero(t == time)
+        fields = np.reshape(frame, (-1, *map(len, axes)))
+        places.append(now)
+        values.append(np.column_stack([interpolant(axes, field, *(x[now] for x in space)) for field in fields]))
+    return np.concatenate(values)[np.argsort(np.concatenate(places))].squeeze()

@@ -52,6 +52,8 @@ PROBLEMS = {
     "kdv": Problem({"x": (-1, 1), "t": UNIT}, ("u",), truths.kdv, frames=25),
     "heat_2d": Problem({"x": UNIT, "y": UNIT, "t": (0, 0.1)}, ("u",), truths.heat_2d, frames=25),
     "allen_cahn_2d": Problem({"x": UNIT, "y": UNIT, "t": (0, 4)}, ("u",), truths.allen_cahn_2d, frames=25),
+    "gray_scott": Problem({"x": (-1, 1), "y": (-1, 1), "t": (0, 200)}, ("u", "v"), truths.gray_scott, frames=25),
+    "turing": Problem({"x": UNIT, "y": UNIT, "t": UNIT}, ("u", "v"), truths.turing, frames=25),
     "nonlocal_allen_cahn": Problem(
         {"x": (-1, 1), "y": (-1, 1), "t": UNIT}, ("u",), truths.nonlocal_allen_cahn, frames=25
     ),

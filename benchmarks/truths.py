@@ -13,6 +13,9 @@ BURGERS_VISCOSITY = 0.01 / pi
 KDV_DISPERSION = 0.0025
 ALLEN_CAHN_DIFFUSIVITY = 1e-3
 LOTKA_VOLTERRA_START = (100.0, 15.0)
+GRAY_SCOTT_DIFFUSIVITIES = (1e-5, 5e-6)
+TURING_DIFFUSIVITIES = (0.05, 1.0)
+TURING_FEEDS = (0.1305, 0.7695)
 
 
 def poisson(x, y, xp=np):
@@ -117,6 +120,71 @@ def nonlocal_allen_cahn(x, y, t, size=128, dt=5e-3, epsilon=0.01, delta=0.05):
     start = np.sin(pi * axis[:, None]) * np.sin(pi * axis) / 2 + np.cos(2 * pi * axis[:, None]) / 5
     frames = _fourier_run(start, linear, -1, lambda u: u * u * u, np.unique(t), dt)
     return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
+
+
+def gray_scott_start(x, y):
+    return 1 - np.exp(-80 * ((x + 0.05) ** 2 + (y + 0.02) ** 2)), np.exp(-80 * ((x - 0.05) ** 2 + (y - 0.02) ** 2))
+
+
+def gray_scott(x, y, t, size=400, dt=1.0):
+    def reactions(u, v):
+        return 0.04 * (1 - u) - u * v * v, u * v * v - 0.1 * v
+
+    axis = np.linspace(-1, 1, size, endpoint=False)
+    start = gray_scott_start(axis[:, None], axis)
+    frames = _reaction_run(start, GRAY_SCOTT_DIFFUSIVITIES, reactions, np.unique(t), dt)
+    return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
+
+
+def turing_start(x, y):
+    """Mirrored in both axes, which turns the insulated unit square into a periodic one of twice its side."""
+    a, b = TURING_FEEDS
+    bump = 1e-3 * np.exp(-100 * ((np.abs(x) - 1 / 3) ** 2 + (np.abs(y) - 1 / 2) ** 2))
+    return a + b + bump, b / (a + b) ** 2 + 0 * bump
+
+
+def turing(x, y, t, size=128, dt=5e-4):
+    def reactions(u, v):
+        return 100 * (TURING_FEEDS[0] - u + u * u * v), 100 * (TURING_FEEDS[1] - u * u * v)
+
+    axis = np.linspace(-1, 1, size, endpoint=False)
+    frames = _reaction_run(turing_start(axis[:, None], axis), TURING_DIFFUSIVITIES, reactions, np.unique(t), dt)
+    return interpolation.in_time(interpolation.trigonometric, [axis, axis], frames, x, y, t)
+
+
+def _reaction_run(start, diffusivities, reactions, times, dt):
+    """Yield the fields on a periodic square of side 2 at each time, by the ETDRK4 of Cox and Matthews.
+
+    Unlike Lawson's scheme it keeps steady states. Its weights are means over a circle, as by Kassam and Trefethen.
+    """
+
+    def rate(v):
+        return fft.rfft2(reactions(*fft.irfft2(v)))
+
+    size = len(start[0])
+    k_squared = (pi * size) ** 2 * (fft.fftfreq(size)[:, None] ** 2 + fft.rfftfreq(size) ** 2)
+    rates, index = np.unique(-np.multiply.outer(diffusivities, k_squared).ravel(), return_inverse=True)
+    v = fft.rfft2(start)
+    index = index.reshape(v.shape)
+    h = None
+    for number, span in enumerate(np.diff(times, prepend=0)):
+        steps = round(span / dt) * (1 if number else 4)  # The start is the quickest part.
+        if number < 2:  # The later intervals are all alike.
+            h = span / steps
+            z = h * rates[:, None] + np.exp(1j * pi * (np.arange(16) + 0.5) / 16)
+            e = np.exp(z)
+            series = (-4 - z + e * (4 - 3 * z + z * z), 2 + z + e * (z - 2), -4 - 3 * z - z * z + e * (4 - z))
+            first, middle, last = (h * (part / z**3).mean(axis=1).real[index] for part in series)
+            euler = h * ((np.exp(z / 2) - 1) / z).mean(axis=1).real[index]
+            half = np.exp(h * rates / 2)[index]
+        for _ in range(steps):
+            a = rate(v)
+            stage = half * v + euler * a
+            b = rate(stage)
+            c = rate(half * v + euler * b)
+            d = rate(half * stage + euler * (2 * c - a))
+            v = half * half * v + first * a + 2 * middle * (b + c) + last * d
+        yield fft.irfft2(v)
 
 
 def _fourier_run(start, linear, multiplier, nonlinearity, times, dt):

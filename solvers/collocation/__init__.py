@@ -12,6 +12,7 @@ linear_solvers      Banded LU along one axis, and sparse LU on more while that i
 preconditioners     Direct solvers of the separable or Fourier average, which take strong drift along one axis exactly.
                     In a step on a smooth periodic box or a separable problem, that average alone is implicit, as in an
                     IMEX scheme, and no matrix is factorised.
+semilinear          The equations as a diagonal stiff part and a remainder, in `modal_bases`, for exponential substeps.
 fixed_steps, sesav  The steppers of equal steps.
 
 A steady problem that is parabolic along one coordinate, such as a duct without conduction along it, is stepped along

@@ -49,6 +49,7 @@ from pdsl.solvers.collocation.corners import singular_corners
 from pdsl.solvers.collocation.kinks import with_edges_at_kinks
 from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
+from pdsl.solvers.collocation.semilinear import SemilinearForm, semilinear_form
 from pdsl.solvers.collocation.sensitivities import parameter_jacobian
 from pdsl.solvers.collocation.term_sites import GridTermSites
 from pdsl.solvers.discretisation.batched import BatchedEquations
@@ -106,6 +107,10 @@ class SplineCollocation(GridEquations, Discretisation):
     def linear_solver(self, level: Level) -> GridSolver:
         """What inverts the Jacobians, by averaged coefficients, GMRES or sparse factors."""
         return GridSolver(level)
+
+    def semilinear(self, point: Point) -> SemilinearForm | None:
+        """The equations as a diagonal part and a remainder, for exponential steps. None if they have no such form."""
+        return semilinear_form(self, point)
 
     @cached_property
     def mass(self) -> sparse.csr_array:

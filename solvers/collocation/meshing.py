@@ -40,6 +40,7 @@ _MOST_FIRST_EQUISPACED = 512  # data that need more have narrow features, for wh
 _FINER_EQUISPACED = 1.2  # more such nodes from pass to pass, which at spectral accuracy halves the error at least
 _REFINED_EQUISPACED = 1.4  # and when they are too few,
 _FAR_TOO_COARSE = 1e4  # unless the squared error is this many times too large: then they are doubled
+_NEARLY_FINE = 100.0  # below it, a grid of several axes grows only as from pass to pass, since to overshoot costs much
 _NEGLIGIBLE = 0.2  # of the allowed squared error: the cells that together leave out less are not cut
 _INTENSE = 1e-4  # of the most intense error: a cell with less waits for the next round
 _SHORT_CELL = 0.3  # of the axis: in a longer one, the error says little about its ends
@@ -218,9 +219,7 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
     for name, shares in errors.items():
         if name in equispaced:
             if shares.sum() > 1:
-                equispaced[name] = _fast_length(
-                    equispaced[name] * (2 if shares.sum() > _FAR_TOO_COARSE else _REFINED_EQUISPACED)
-                )
+                equispaced[name] = _fast_length(equispaced[name] * _equispaced_growth(shares.sum(), len(mesh.edges)))
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
             # A thin cell's error can spill into wide ones, so those where it is most intense come first.
             intensity = shares * (shares > _NEGLIGIBLE / len(shares)) / np.diff(edges[name])
@@ -231,6 +230,13 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
             )
     unchanged = equispaced == mesh.equispaced and all(edges[name] is mesh.edges[name] for name in edges)
     return None if unchanged else replace(mesh, edges=edges, equispaced=equispaced)
+
+
+def _equispaced_growth(excess: float, axes: int) -> float:
+    """The factor on the equispaced nodes of one of so many axes, whose squared error is this many times too large."""
+    if excess > _FAR_TOO_COARSE:
+        return 2.0
+    return _FINER_EQUISPACED if axes > 1 and excess < _NEARLY_FINE else _REFINED_EQUISPACED
 
 
 def _cuts(edges: Floats, shares: Floats, cell: int, anchors: set[float]) -> Floats:

@@ -69,7 +69,7 @@ class FourierAverage:
             average = term.coefficient.mean()
             if term.gather.order or _space_order(term) == top > 1:  # transport alone is hardly stiff
                 self.spread = max(self.spread, _spread(term.coefficient, average))
-            symbols = [_all_modes(stencil) for _, stencil in sorted(term.gather.stencils.items())]
+            symbols = [all_modes(stencil) for _, stencil in sorted(term.gather.stencils.items())]
             row = names.index(system.layout.groups[term.group].field)
             column = names.index(term.gather.jet.field)
             self._symbols[term.gather.order, ..., row, column] += average * reduce(np.multiply.outer, symbols)
@@ -91,7 +91,7 @@ class FourierAverage:
         return solve
 
 
-def _all_modes(stencil: Any) -> Array:
+def all_modes(stencil: Any) -> Array:
     """A circulant's eigenvalue for each mode of a complex FFT. It stores only those of a real one."""
     assert isinstance(stencil, Circulant)
     return np.concatenate([stencil.symbol, stencil.symbol[1 : (stencil.size + 1) // 2][::-1].conj()])
@@ -103,7 +103,8 @@ class SeparableAverage:
     def __init__(self, jacobian: CollocationJacobian) -> None:
         """Averages and diagonalises each field's equation. Raises LinAlgError if one has no such approximation."""
         self._jacobian = jacobian
-        self._fields = [_SeparableField(jacobian, name) for name in jacobian.system.plan.lowered.fields]
+        names = jacobian.system.plan.lowered.fields
+        self._fields = [SeparableField(jacobian, name, jacobian.terms) for name in names]
         self.spread = max(field.spread for field in self._fields)
 
     def factor(self, shifts: Array) -> Solve:
@@ -152,15 +153,15 @@ def _diagonalised(leading: Floats, whole: Floats, *rest: Any) -> tuple[AxisOpera
     return AxisOperator(leading, *rest), False
 
 
-class _SeparableField:
+class SeparableField:
     """One field's equation, divided by `divisor` and averaged into a sum of operators along single axes.
 
     Terms in other fields and mixed derivatives are left out. `offsets` are the mean coefficients of the field's value
     and of its derivatives along the march. Raises LinAlgError if there is no such approximation.
     """
 
-    def __init__(self, jacobian: CollocationJacobian, name: str) -> None:
-        """Sorts the terms by axis, chooses the divisor that leaves the least spread, and diagonalises each axis."""
+    def __init__(self, jacobian: CollocationJacobian, name: str, terms: Sequence[JacobianTerm]) -> None:
+        """Sorts these terms by axis, chooses the divisor that leaves the least spread, and diagonalises each axis."""
         self.system = jacobian.system
         self.name = name
         field = self.system.plan.fields[name]
@@ -170,7 +171,7 @@ class _SeparableField:
         mine = [number for number, group in enumerate(groups) if group.field == name]
         self.equation = mine[0]
         self.constraints = {c: [number for number in mine if groups[number].axis == c] for c in field.coordinates}
-        terms = [term for term in jacobian.terms if term.group in mine]
+        terms = [term for term in terms if term.group in mine]
         inner = [term for term in terms if term.group == self.equation]
         if not inner:
             raise np.linalg.LinAlgError("the equation has no local terms")

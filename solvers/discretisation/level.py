@@ -53,6 +53,7 @@ class Level:
     costs: CostModel = field(default_factory=CostModel)  # shared by all passes
     sizes: set[int] = field(default_factory=set)  # of the meshes that all passes have asked for
     keeps_states: bool = False  # whether a march returns its unknowns beside its fields
+    is_compared: bool = False  # whether a finer pass will check this one, so that a step of lower order is safe
 
     def allowed(self, deviations: Floats, sizes: Floats) -> Floats:
         """The absolute RMS error to allow in each field: the target times its deviation, plus room for rounding.

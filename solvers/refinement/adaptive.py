@@ -81,7 +81,7 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         self.task = level.task
         self.own_solver = own_solver
         self.aim = _AIM * self.task.tol
-        self.level = replace(level, target=self.aim if self.task.tol > _TIGHT_TOL else _ROUGH_TARGET)
+        self.level = replace(level, target=self.aim if self.task.tol > _TIGHT_TOL else _ROUGH_TARGET, is_compared=True)
         self.solvability = SolvabilityCheck(self.plan, self.task.tol)
         self.estimator = ErrorEstimator(system, halving=bool(own_solver) or not level.adaptive)
         self.previous: PassResult | None = None

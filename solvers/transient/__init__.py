@@ -4,6 +4,7 @@ A march is one integration over the span of time. `marching` runs it, by the `in
 every switch and every row of a table, and time is counted from the last one, so a step may be far shorter than the
 rounding of t. `long_records` takes hundreds of steps at once, for equations that are linear, of first order in time and
 with constant coefficients, and that have at most 300 unknowns, no mode that grows or rings, and evenly spaced rows.
+`exponential_integrator` fills in the steps of semilinear equations by explicit substeps, where that is quicker.
 
 Two marches would agree if both missed the same thing. So these are prevented directly:
 

@@ -41,12 +41,14 @@ _MANY_STEPS = 32  # before which every step is analysed, since the state may cha
 _FADED = 1e-3  # of a field's scale: a smaller one has few digits left under an absolute tolerance
 _LARGEST_EXPONENT = 700.0  # whose exponential is still a number
 _HYSTERESIS = 3.0  # a mode that has held the steps back is let go only when it is this well resolved
+_DAMPING = 2.5  # times the reach of substeps, whose error rises only as its fourth power: what two passes still show
 _STILL = 1e-15  # a relative change that is rounding
 _MODE_ERROR = 0.01  # of the target: what one step may err by in a growing mode, since many steps add up
 _PADE_REACH = 1.35  # about 4/e: with s stages, a step errs by (z / (this * s))^(2 s) in a mode of exponent z
+_EXPLICIT_ERROR = 1 / 120  # of a scheme of order four in an e-fold, over the fourth power of the exponent in a substep
 _SAVED = (  # the attributes that a checkpoint holds
     *("growth", "most", "places", "regrowth", "unseen", "swamped"),
-    *("longest", "rate", "bound", "checked", "examined", "gain"),
+    *("longest", "rate", "bound", "checked", "examined", "gain", "frozen_pace"),
 )
 
 
@@ -63,12 +65,14 @@ class GrowthMonitor:
         self._directions = directions(level.plan)
         # The largest exponent over a step that the step follows well enough, by its Padé error.
         self._reach = _PADE_REACH * level.stages * (_MODE_ERROR * level.target) ** (0.5 / level.stages)
+        self._explicit_reach = (level.target / _EXPLICIT_ERROR) ** (1 / 4)  # the same for an explicit substep
         self._amplified = np.log(level.task.tol / np.finfo(float).eps)  # e-folds that take a rounding error to tol
         self.growth = np.zeros((len(self._directions), len(WAVES)))  # e-folds of each wave, since it last was least
         self.most = self.growth  # the most that those have been
         self.places = [np.empty(0) for _ in level.plan.grid]  # along each axis, where short waves have grown
         self.regrowth = np.zeros(len(level.plan.fields))  # e-folds while each field has been faded
         self.gain = 1.0  # of a ripple over the span, at the present rate
+        self.frozen_pace = 0.0  # the magnitude of that rate, by frozen coefficients. Zero if its growth is slight.
         self.examined = 0  # attempts at steps so far
         self.longest = 0.0  # the longest step so far
         self.unseen = 0.0  # e-folds while nothing has moved
@@ -79,6 +83,7 @@ class GrowthMonitor:
         self.swamped: list[float] = []
         self._found: Dispersion
         self._per_step = 0.0  # the step that `_found` is for
+        self._length = 0.0  # of the last attempt. For substeps it is that of an implicit step which is as accurate.
         self._constant = False  # whether it holds for the whole march
         self._system: Discretisation | None = None
 
@@ -95,11 +100,20 @@ class GrowthMonitor:
         quickest = max(_pace(complex(*self.rate)), self._safeguards.frequency)
         return self._reach / quickest if quickest else np.inf
 
-    def examine(self, system: Discretisation, stages: Point, step: float, constant: bool, scales: Floats) -> None:
+    @property
+    def longest_substep(self) -> float:
+        """The longest explicit substep that follows the modes which may grow. It is cheap, so their bound will do."""
+        quickest = max(self.frozen_pace, self._safeguards.frequency)
+        return self._explicit_reach / quickest if quickest else np.inf
+
+    def examine(
+        self, system: Discretisation, stages: Point, step: float, constant: bool, scales: Floats, substep: float
+    ) -> None:
         """Looks at an attempt at a step, which may lower `longest_step`.
 
         Frozen coefficients give a cheap bound on the growth. Only if the step is too long for that bound are the
         mesh's own modes sought. `constant` says whether the Jacobian is, and `scales` put the fields' units on a par.
+        `substep` is the longest of the explicit ones that the step was made of, or else infinite.
         """
         time = float(stages.time[-1])
         self._update_dispersion(system, stages, step, constant)
@@ -114,8 +128,13 @@ class GrowthMonitor:
         e_folds = fastest * self._span
         self.gain = float(np.exp(min(e_folds, self._amplified))) if e_folds > SIGNIFICANT else 1.0
         bound = rates[np.argmax(rates.real >= (1 - _PLATEAU) * fastest)] if fastest > 0 else 0j
+        self.frozen_pace = float(abs(bound)) if e_folds > SIGNIFICANT else 0.0
         at_rest = not stages.states[0].any()  # exactly zero: there is no seed, and no rounding
         resolved = _pace(bound) * abs(step) < self._reach / (_HYSTERESIS if any(self.rate) else 1)
+        self._length = abs(step)
+        if substep < np.inf:
+            self._length = substep * self._reach / self._explicit_reach
+            resolved = self._substeps_suffice(system, stages, bound)
         resolved &= not (constant and e_folds > self._amplified)  # then `rounding` needs the rate
         if at_rest or resolved or e_folds < SIGNIFICANT:
             self.rate = [0.0, 0.0]
@@ -127,6 +146,14 @@ class GrowthMonitor:
             self.bound = float(fastest)
             self.checked = time
         self._check_oscillation(system)
+
+    def _substeps_suffice(self, system: Discretisation, stages: Point, bound: complex) -> bool:
+        """Whether substeps that are short for the `bound` leave nothing to learn from the mesh's own modes.
+
+        Those tell whether earlier steps have damped an oscillation, and whether rounding holds an unstable state still.
+        """
+        was_damped = abs(bound.imag) > bound.real and self.longest * abs(bound.imag) > _DAMPING * self._reach
+        return not (was_damped or _is_still(system, stages.states[0]))
 
     def _update_dispersion(self, system: Discretisation, stages: Point, step: float, constant: bool) -> None:
         """Finds the dispersion relation at the step's start, middle and end, unless the last one still serves."""
@@ -188,7 +215,7 @@ class GrowthMonitor:
         Raises RepeatMarch if the mesh or the tolerances have been too coarse for what has now grown.
         """
         exponents = self._found.exponents.real * (abs(step) / self._per_step)
-        self.longest = max(self.longest, abs(step))
+        self.longest = max(self.longest, self._length)
         self.growth = np.maximum(self.growth + exponents, 0)
         if not self.growth.any():
             return
@@ -202,8 +229,7 @@ class GrowthMonitor:
         # Frozen coefficients may show growth that the walls prevent, so the field itself must rise too.
         rises = np.minimum(np.log(system.norms(values[-1:]) / sizes), exponents.max())
         self._check_regrowth(system, (sizes > 0) & (sizes < _FADED * scales), rises)
-        still = sizes.any() and (system.norms(values - values[0]) <= _STILL * sizes).all()
-        self.unseen = self.unseen + self.rate[0] * abs(step) if still else 0.0
+        self.unseen = self.unseen + self.rate[0] * abs(step) if _is_still(system, values) else 0.0
         if self.unseen > max(self._amplified, SIGNIFICANT):
             raise Stalled(
                 f"Up to {self._march.coordinate} = {time:.4g} the solution stays within rounding of a state that is "
@@ -232,6 +258,12 @@ class GrowthMonitor:
 def _pace(rate: complex) -> float:
     """The magnitude of a mode's rate, as it limits the steps. Growth counts for less, since it soon shows itself."""
     return float(np.hypot(rate.real / _GROWTH_LATITUDE, rate.imag))
+
+
+def _is_still(system: Discretisation, values: Floats) -> bool:
+    """Whether these states of one step are the same but for rounding, and not zero."""
+    sizes = system.norms(values[:1])
+    return bool(sizes.any() and (system.norms(values - values[0]) <= _STILL * sizes).all())
 
 
 def _some(stages: Point, chosen: list[int]) -> Point:

@@ -80,6 +80,7 @@ class RadauIntegrator:
 
         self.held_back = 0  # attempts in a row that the iteration has limited
         self.step = _FIRST_STEP * self.span  # of the present attempt
+        self.substep = np.inf  # the longest of its explicit substeps, if a subclass has filled it in by those
         if safeguards.sensitivity:  # so that no two passes take the same steps where the tolerance does not bind
             self.step *= 1 - np.log(level.target) % 1 / 2
 
@@ -298,16 +299,18 @@ class RadauIntegrator:
         `unresolved` flags the cells in which a term peaks between nodes, which are refined whatever their error.
         """
         indicators: Indicators = {}
-        gradual = self.safeguards.gradual
         if self.level.adaptive and self.level.plan.grid:
-            allowed = self.control.in_a_cell(1.0 if gradual else self.now.clock.youth(self.step))
-            indicators = self.system.indicators(values[[len(values) // 2, -1]], allowed)
-            if gradual:
+            indicators = self.system.indicators(values[[len(values) // 2, -1]], self._allowed_in_a_cell())
+            if self.safeguards.gradual:
                 indicators = with_ripples(indicators, self.system, values[-1:], self.control.sizes)
         indicators = with_unresolved(indicators, unresolved)
         if not indicators:
             return None, 0.0
         return self.system.refined(indicators), max(part.sum() for part in indicators.values())
+
+    def _allowed_in_a_cell(self) -> Floats:
+        """The error that the mesh may leave in each field. It is more soon after a break, since young layers heal."""
+        return self.control.in_a_cell(1.0 if self.safeguards.gradual else self.now.clock.youth(self.step))
 
     def _resolves_growth(self, nodes: Point, values: Floats) -> bool:
         """Whether the step was short and accurate enough for the modes that grow. If so, their growth is recorded."""
@@ -316,12 +319,18 @@ class RadauIntegrator:
         system = self.system
         step = self.step
         gain_before = self._unseen_gain()
-        self.growth.examine(system, nodes, step, self.stepper.constant, self._allowed())
-        if abs(step) > _GROWTH_LEEWAY * self.growth.longest_step or (gain_before == 1 and self._unseen_gain() > 1):
+        self.growth.examine(system, nodes, step, self.stepper.constant, self._allowed(), self.substep)
+        if not self._is_short_enough(gain_before):
             return False
         self.growth.accept(system, self.now.clock.time + step, step, values, self.control.scales)
         self.monitor.check_growth(system, self.now.clock.time + step, step, values, self.stepper.reactions)
         return True
+
+    def _is_short_enough(self, gain_before: float) -> bool:
+        """Whether the step stands, now that its growth is known. Its iteration allowed for `gain_before`."""
+        assert self.growth
+        is_too_long = abs(self.step) > _GROWTH_LEEWAY * self.growth.longest_step
+        return not (is_too_long or (gain_before == 1 and self._unseen_gain() > 1))
 
     def _count_held_back(self, is_held_back: bool) -> None:
         """Counts the attempts in a row that the iteration has limited, and then asks for a better linear solver."""

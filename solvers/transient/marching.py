@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from pdsl.fields.base import Floats
 from pdsl.language.impulse_limits import undamped_blow
 from pdsl.solvers.base import Stalled
@@ -18,6 +20,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.transient.breakdown import Breakdown
+from pdsl.solvers.transient.exponential_integrator import ExponentialIntegrator, may_take_substeps
 from pdsl.solvers.transient.hybrid_integrator import HybridIntegrator, is_hybrid
 from pdsl.solvers.transient.integrator import RadauIntegrator
 from pdsl.solvers.transient.retries import Retries
@@ -49,7 +52,7 @@ def solve_marching(
         safeguards = Safeguards.restored(level.memo.saved["safeguards"])
     retries = Retries(level)
     for _ in range(_MOST_REPEATS):
-        integrator = (HybridIntegrator if is_hybrid(level) else RadauIntegrator)(level, system, previous, safeguards)
+        integrator = _integrator_for(level, system)(level, system, previous, safeguards)
         try:
             integrator.run(stops)
             return _checked_result(integrator, is_first=previous is None)
@@ -67,6 +70,13 @@ def solve_marching(
     )
 
 
+def _integrator_for(level: Level, system: Discretisation) -> type[RadauIntegrator]:
+    """The integrator that follows events and delays, or one that may take exponential substeps, or the plain one."""
+    if is_hybrid(level):
+        return HybridIntegrator
+    return ExponentialIntegrator if may_take_substeps(level, system) else RadauIntegrator
+
+
 def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     """The finished march, with what it has learnt of errors that grow.
 
@@ -82,9 +92,12 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
         lines = (event.origin.text for event in level.plan.lowered.events)
         details["events"] = dict(zip(lines, integrator.events.times))
         details["notes"] += integrator.events.notes
+    substeps = np.reshape(integrator.substeps if isinstance(integrator, ExponentialIntegrator) else [], (-1, 3))
+    if count := int(substeps[:, 2].sum()):
+        details["exponential_substeps"] = count
     first_norms = history.first_norms()
     with_states = level.keeps_states or not level.plan.grid
-    result = MarchResult(**vars(history.result(system, details, with_states)))
+    result = MarchResult(**vars(history.result(system, details, with_states)), substeps=substeps)
     if growth := integrator.growth:
         rounding = None if is_hybrid(level) else growth.rounding(result, first_norms)
         return replace(result, safeguards=growth.safeguards, rounding=rounding)

@@ -87,7 +87,7 @@ class RadauStepSolver:
         self.soft_start: SoftStart | None = None
         self.reactions: Floats | None = None  # those of the last Jacobian
 
-    def _times(self, clock: Clock, step: float, places: Floats) -> Floats:
+    def times(self, clock: Clock, step: float, places: Floats) -> Floats:
         """The times at these shares of a step. They keep just clear of the breaks, on the step's own side."""
         inset = min(self._inset, (clock.until - clock.since) / 4, key=abs)
         first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + inset
@@ -97,12 +97,12 @@ class RadauStepSolver:
     def soften(self, clock: Clock, at_break: Sequence[Floats], duration: float) -> None:
         """Brings in over this time the conditions that the state at the clock's last break does not meet."""
         states = [state[None] for state in (*at_break, 0 * at_break[0])]
-        time = self._times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
+        time = self.times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
         self.soft_start = SoftStart(self.system, Point(states, time), duration)
 
     def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         """The stages of a step, given their increments over its `start`."""
-        return Point(self.method.states(start, increments, step), self._times(clock, step, self.method.fractions))
+        return Point(self.method.states(start, increments, step), self.times(clock, step, self.method.fractions))
 
     def nodes(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         """The start of a step and its stages. What is free to jump at the start is taken from the stages."""
@@ -112,7 +112,7 @@ class RadauStepSolver:
             if order < len(start):
                 first = np.where(self._orders > order, start[order], first)
             states.append(np.vstack([first, stages]))
-        return Point(states, self._times(clock, step, self._places))
+        return Point(states, self.times(clock, step, self._places))
 
     def values(self, now: StepperState, increments: Floats) -> Floats:
         """The states at the start of a step and at its stages."""
@@ -246,7 +246,7 @@ class RadauStepSolver:
         state = start[0][None]
         rates = [np.zeros_like(state)] * len(start)
         has_rate = self.system.spread(self.system.plan.march.orders if self.system.plan.march else {}) > 0
-        first, second = (self._times(clock, step, np.array([count])) for count in (1.0, 2.0))
+        first, second = (self.times(clock, step, np.array([count])) for count in (1.0, 2.0))
         self._forget_jacobian()
         self.solver.hold(self.system.linearise(Point([state, *rates], first)))
         solve = self.solver.factor(np.array([1 / step]), allowed)
@@ -262,7 +262,7 @@ class RadauStepSolver:
             states = [start[0] + increment, increment / step]
             for value in start[1:]:
                 states.append((states[-1] - value) / step)
-            return Point(states, self._times(clock, step, np.ones(1)))
+            return Point(states, self.times(clock, step, np.ones(1)))
 
         def factor(increment: Floats) -> Solve:
             self.solver.hold(self.system.linearise(point(increment)))

@@ -9,6 +9,9 @@ which an error made at each time shows in the answer.
 from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
+import numpy as np
+
+from pdsl.fields.base import Floats
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.result import PassResult
@@ -51,16 +54,24 @@ class MarchResult(PassResult):
 
     safeguards: Safeguards = field(default_factory=Safeguards)
     rounding: AmplifiedRounding | None = None
+    # For each step, its end, the longest of its exponential substeps, and their number. No rows if none were tried.
+    substeps: Floats = field(default_factory=lambda: np.empty((0, 3)))
 
     def saved(self) -> Work:
         rounding = self.rounding and astuple(self.rounding)
-        return {**super().saved(), "safeguards": self.safeguards.saved(), "rounding": rounding}
+        return {
+            **super().saved(),
+            "safeguards": self.safeguards.saved(),
+            "rounding": rounding,
+            "substeps": self.substeps,
+        }
 
     @classmethod
     def restored(cls, saved: Work, system: Discretisation) -> Self:
         safeguards = Safeguards.restored(saved["safeguards"])
         rounding = saved["rounding"] and AmplifiedRounding(*saved["rounding"])
-        return replace(super().restored(saved, system), safeguards=safeguards, rounding=rounding)
+        result = replace(super().restored(saved, system), safeguards=safeguards, rounding=rounding)
+        return replace(result, substeps=saved.get("substeps", result.substeps))
 
 
 class RepeatMarch(Exception):

@@ -117,6 +117,11 @@ class Block:
         """The expressions' values at the sites, each an array or a number. `variables` are those of outer integrals."""
         return self._run(self.form.kernel, self._inputs(point, variables or {}), point)
 
+    def values_of_jets(self, jets: Sequence[Array], point: Point) -> list[Array]:
+        """Like `values`, given the jet variables at the sites in place of a state. The form has no nonlocal term."""
+        coordinates = self._coordinates(point, {}) if self.form.coordinates else {}
+        return self._run(self.form.kernel, [*(coordinates[name] for name in self.form.coordinates), *jets], point)
+
     def linearise(self, point: Point, variables: Values | None = None) -> LinearisedBlock:
         """The derivative of `values` by the states, at this point."""
         variables = variables or {}
