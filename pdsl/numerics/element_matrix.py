@@ -44,7 +44,7 @@ class ElementGroup:
         transforms = self.transforms[element]
         coefficients = self.coefficients[element % len(self.coefficients)]
         slots = transforms.shape[-1]
-        if len(coefficients) == len(transforms) == 1:
+        if len(coefficients) == len(transforms) == 1 and len(self.unknowns) > 1:  # all elements share the integrals
             pulled_back = transforms[0].T @ (coefficients[0] @ transforms[0]).reshape(slots, -1)
             return _combined(pulled_back.reshape(coefficients.shape[1:]), self._reference_products)
         in_space = transforms @ self.table

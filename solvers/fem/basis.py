@@ -11,15 +11,15 @@ reference cell. `cell.basis(order, points)[0]` tabulates the Lagrange polynomial
 """
 
 import weakref
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import chain
 from typing import Any
 
 import ngsolve
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 from scipy.spatial import cKDTree
 
 from pdsl.fields.base import Floats
@@ -30,7 +30,6 @@ from pdsl.solvers.fem.mesh import RefinedMesh
 
 _INSET = 0.02  # of the way to the centre: so that a node on an interface takes the value of its own side
 _POINTS_AT_ONCE = 256  # a derivative holds a table of shape functions for each
-_NEW_DIRECTION = 1e-6  # what is left of a polynomial of a lower degree is rounding, and far smaller
 
 _SHAPE_FUNCTIONS: dict[tuple[Any, ...], "ShapeFunctions"] = {}  # by type, degree and order of the vertices
 
@@ -49,15 +48,25 @@ class ShapeFunctions:
 
     @cached_property
     def to_modes(self) -> Floats:
-        """Takes coefficients to those of `orthonormal_modes`."""
-        return np.asarray(_nodes_to_modes(self.cell, self.order) @ self.at_nodes)
+        """Takes coefficients to those of the modes."""
+        return np.asarray(self.cell.to_orthonormal_modes(self.order)[0] @ self.at_nodes)
+
+    def interpolants(self, values: Floats) -> Floats:
+        """Takes rows of values at the `inner_nodes` to rows of coefficients."""
+        factors, tests = self._interpolation
+        return np.asarray(
+            linalg.lu_solve(factors, values.T if tests is None else tests @ values.T, check_finite=False).T
+        )
 
     @cached_property
-    def from_inner_nodes(self) -> Floats:
-        """Takes values at the `inner_nodes` to coefficients."""
-        at_inner_nodes = _at_inner_nodes(self.cell, self.order) @ self.at_nodes
-        is_square = len(at_inner_nodes) == at_inner_nodes.shape[1]  # all but a pyramid's are
-        return np.asarray((np.linalg.inv if is_square else np.linalg.pinv)(at_inner_nodes), float)
+    def _interpolation(self) -> tuple[Any, Floats | None]:
+        """The LU factors of the equations for an interpolant, and what to multiply their right-hand sides by.
+
+        A pyramid has more nodes than functions, and gets the solution of least squares.
+        """
+        matrix = _at_inner_nodes(self.cell, self.order) @ self.at_nodes
+        tests = None if len(matrix) == matrix.shape[1] else linalg.qr(matrix, mode="economic")[0].T
+        return linalg.lu_factor(matrix if tests is None else tests @ matrix), tests
 
 
 def inner_nodes(cell: ReferenceCell, order: int) -> Floats:
@@ -75,27 +84,6 @@ def _at_inner_nodes(cell: ReferenceCell, order: int) -> Floats:
 def _at_gauss_points(cell: ReferenceCell, order: int) -> Floats:
     """The Lagrange polynomials at the points of the rule that integrates their squares, as (points, nodes)."""
     return cell.basis(order, cell.rule(2 * order)[0])[0]
-
-
-@cache
-def _nodes_to_modes(cell: ReferenceCell, order: int) -> Floats:
-    """The matrix from values at the Lagrange nodes to the coefficients of the `orthonormal_modes`."""
-    return np.asarray(orthonormal_modes(cell, order)[0] @ _at_gauss_points(cell, order))
-
-
-@cache
-def orthonormal_modes(cell: ReferenceCell, order: int) -> tuple[Floats, Indices]:
-    """The matrix from values at Gauss points to modes of unit mean square, and each mode's degree. The first is 1."""
-    points, weights = cell.rule(2 * order)
-    roots = np.sqrt(weights / weights.sum())[:, None]
-    modes = roots
-    degrees = [0]
-    for degree in range(1, order + 1):
-        polynomials = roots * cell.basis(degree, points)[0]
-        directions, sizes, _ = np.linalg.svd(polynomials - modes @ (modes.T @ polynomials), full_matrices=False)
-        modes = np.hstack([modes, directions[:, sizes > _NEW_DIRECTION]])
-        degrees += [degree] * (modes.shape[1] - len(degrees))
-    return (modes * roots).T, np.array(degrees)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,22 +134,21 @@ class ScalarBasis:
         cell_patches = np.array(self.patches)[mesh.subdomains]
         found = []
         for block, start in zip(mesh.cells.blocks, mesh.cells.starts):
-            elements = mesh.converter.elements[start : start + len(block)].tolist()
+            elements = mesh.converter.elements[start : start + len(block)]
             patches = cell_patches[start : start + len(block)]
-            members = defaultdict(list)
-            for number, ranks in enumerate(self._vertex_ranks(block)):
-                members[ranks].append(number)
-            for ranks, numbers in members.items():
-                places = [(self.spaces[patches[n]], ngsolve.ElementId(ngsolve.VOL, elements[n])) for n in numbers]
-                dofs = np.array([space.GetDofNrs(element) for space, element in places], np.intp)
-                shapes = self._shape_functions(block.shape, ranks, *places[0])
-                in_block = np.array(numbers)
-                found.append(
-                    CellClass(shapes, block, in_block, start + in_block, dofs + self.offsets[patches[in_block], None])
-                )
+            spaces = [self.spaces[patch] for patch in patches.tolist()]
+            ids = [ngsolve.ElementId(ngsolve.VOL, element) for element in elements.tolist()]
+            numbers = chain.from_iterable(space.GetDofNrs(element) for space, element in zip(spaces, ids))
+            dofs = np.fromiter(numbers, np.intp).reshape(len(block), -1) + self.offsets[patches, None]
+            ranks = self._vertex_ranks(block)
+            _, firsts, kinds = np.unique(ranks @ len(ranks.T) ** np.arange(len(ranks.T)), True, True)
+            for kind, first in enumerate(firsts.tolist()):
+                shapes = self._shape_functions(block.shape, tuple(ranks[first].tolist()), spaces[first], ids[first])
+                in_block = np.flatnonzero(kinds == kind)
+                found.append(CellClass(shapes, block, in_block, start + in_block, dofs[in_block]))
         return found
 
-    def _vertex_ranks(self, block: CellBlock) -> list[tuple[int, ...]]:
+    def _vertex_ranks(self, block: CellBlock) -> Indices:
         """For each cell, how its vertices compare. On a periodic face, a vertex counts as its image."""
         vertices = block.vertices
         if self.mesh.labelled.statement.periodic:
@@ -171,7 +158,7 @@ class ScalarBasis:
             for _ in range(self.mesh.dimension):  # a corner is the image of an image
                 images = images[images]
             vertices = images[vertices]
-        return list(map(tuple, (vertices[:, :, None] > vertices[:, None, :]).sum(axis=2).tolist()))
+        return np.asarray((vertices[:, :, None] > vertices[:, None, :]).sum(axis=2))
 
     def _shape_functions(self, cell: ReferenceCell, ranks: tuple[int, ...], space: Any, element: Any) -> ShapeFunctions:
         """Returns the table for cells of this type and order of vertices, sampling it from `element` the first time."""
@@ -181,7 +168,7 @@ class ScalarBasis:
             nodes = cell.nodes(self.order).copy()
             if finite_element.type == ngsolve.PYRAMID:  # our pyramid is a cube with its top collapsed
                 nodes[:, :2] *= 1 - nodes[:, 2:]
-            at_nodes = np.array([np.array(finite_element.CalcShape(*node)) for node in nodes.tolist()])
+            at_nodes = np.array([finite_element.CalcShape(*node).NumPy() for node in nodes.tolist()])
             _SHAPE_FUNCTIONS[key] = ShapeFunctions(cell, self.order, at_nodes)
         return _SHAPE_FUNCTIONS[key]
 
@@ -248,12 +235,20 @@ class ScalarBasis:
         return float(total / len(states))
 
     def spectra(self, states: Floats) -> Floats:
-        """Each cell's part in the mean square of the states, by degree, as (cells, degrees)."""
+        """Each cell's part in the mean square of the states, by degree, as (cells, degrees).
+
+        A curved cell represents a function that is linear in space exactly, though it has modes of every degree there.
+        So the nearest such function is left out, lest a rigid rotation pass for an error.
+        """
         found = np.zeros((len(self.mesh.cells), self.order + 1))
         for own in self.classes:
-            degrees = orthonormal_modes(own.shapes.cell, self.order)[1]
-            squares = np.square(states[:, own.dofs] @ own.shapes.to_modes.T).mean(axis=0)
-            found[own.cells] = squares @ np.eye(self.order + 1)[degrees]
+            to_modes, degrees = own.shapes.cell.to_orthonormal_modes(self.order)
+            modes = states[:, own.dofs] @ own.shapes.to_modes.T
+            if own.block.order == self.order:
+                linear = np.linalg.qr(to_modes[1:] @ own.block.offsets[own.in_block])[0]
+                nearest = np.einsum("cmi,sci->scm", linear, np.einsum("cmi,scm->sci", linear, modes[..., 1:]))
+                modes[..., 1:] -= nearest * (degrees[1:] > 1)
+            found[own.cells] = np.square(modes).mean(axis=0) @ np.eye(self.order + 1)[degrees]
         return found * self.cell_shares[:, None]
 
     def observe(self, points: MeshPoints, axes: tuple[int, ...] = ()) -> sparse.csr_array:
@@ -292,7 +287,7 @@ class ScalarBasis:
         counts = [len(own.cells) * len(own.shapes.at_nodes) for own in self.classes]
         parts = np.split(values, np.cumsum(counts)[:-1], axis=1)
         local = [
-            (part.reshape(len(values), len(own.cells), -1) @ own.shapes.from_inner_nodes.T).reshape(len(values), -1)
+            own.shapes.interpolants(part.reshape(len(values) * len(own.cells), -1)).reshape(len(values), -1)
             for own, part in zip(self.classes, parts)
         ]
         dofs = np.concatenate([own.dofs.ravel() for own in self.classes])

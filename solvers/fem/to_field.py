@@ -17,6 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.fields.base import Floats
+from pdsl.geometry.simplices import netgen_elements
 from pdsl.numerics.mesh.mapping import CellBlock
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.reference import SHAPES, Indices
@@ -32,6 +33,15 @@ _ELEMENTS = {
     "PYRAMID": ("hexahedron", (0, 4, 3, 4, 1, 4, 2, 4)),
 }
 _STRAIGHT = 1e-14  # of the coordinates' size: a cell that departs from its corners' map by less is not curved
+
+
+def _elements_by_type(source: ngsolve.Mesh) -> dict[str, Indices]:
+    """The numbers of the elements of each of NGSolve's types."""
+    if source.dim == 1:
+        return {"SEGM": np.arange(source.ne)}
+    codes = (source.ngmesh.Elements2D() if source.dim == 2 else source.ngmesh.Elements3D()).NumPy()["type"]
+    firsts = np.sort(np.unique(codes, return_index=True)[1]).tolist()
+    return {source[ngsolve.ElementId(ngsolve.VOL, n)].type.name: np.flatnonzero(codes == codes[n]) for n in firsts}
 
 
 def element_type(block: CellBlock) -> str:
@@ -61,17 +71,13 @@ class MeshConverter:
         self._scale = scale
         self.source = source
         self._point_type = source.MapToAllElements(ngsolve.IntegrationRule([(0, 0, 0)], [0]), ngsolve.VOL)[:1].copy()
-        by_type = defaultdict(list)
-        materials = []
-        for element in source.Elements(ngsolve.VOL):
-            by_type[element.type.name].append([element.nr, *(vertex.nr for vertex in element.vertices)])
-            materials.append(element.index)
-        self._is_pyramid = np.zeros(source.ne, bool)
-        self._is_pyramid[[row[0] for row in by_type.get("PYRAMID", [])]] = True
+        nodes, materials = netgen_elements(source.ngmesh, source.dim)
+        by_type = _elements_by_type(source)
+        self._is_pyramid = np.isin(np.arange(source.ne), by_type.get("PYRAMID", []))
         order = geometry_order or max(source.GetCurveOrder(), 1)
-        found = [pair for kind, rows in by_type.items() for pair in self._blocks(kind, np.array(rows), order)]
+        found = [pair for kind, own in by_type.items() for pair in self._blocks(kind, own, nodes[own], order)]
         self.elements: Indices = np.concatenate([elements for _, elements in found])
-        unnamed = CurvedMesh(tuple(block for block, _ in found), np.array(materials, np.intp)[self.elements])
+        unnamed = CurvedMesh(tuple(block for block, _ in found), materials[self.elements])
         self.mesh = replace(unnamed, parts=self._parts(unnamed), surfaces=self._surfaces(unnamed, surfaces))
 
     def mapped(self, points: MeshPoints) -> NDArray[Any]:
@@ -89,12 +95,11 @@ class MeshConverter:
             points[name][pyramids] *= 1 - points["z"][pyramids]
         return points
 
-    def _blocks(self, kind: str, rows: Indices, order: int) -> list[tuple[CellBlock, Indices]]:
-        """The straight and the curved elements of one type. Each row holds an element's number and its vertices."""
+    def _blocks(self, kind: str, elements: Indices, vertices: Indices, order: int) -> list[tuple[CellBlock, Indices]]:
+        """The straight and the curved elements of one type, given by their numbers and rows of vertices."""
         name, corners = _ELEMENTS[kind]
         shape = SHAPES[name]
-        elements = rows[:, 0]
-        vertices = rows[:, 1:][:, corners]
+        vertices = vertices[:, corners]
         position = ngsolve.CoefficientFunction((ngsolve.x, ngsolve.y, ngsolve.z)[: shape.dimension])
 
         def nodes(own_order: int) -> Floats:

@@ -94,6 +94,13 @@ class ReferenceCell:
         coefficients = [np.tensordot(_to_modes(self, order, derivative), values, (1, 1)) for derivative in derivatives]
         return [np.einsum("mp,mpc->pc", modes, own.take(owners, axis=1)) for own in coefficients]
 
+    def to_orthonormal_modes(self, order: int) -> tuple[Floats, Indices]:
+        """The matrix from nodal values to the coefficients of modes of unit mean square, and each mode's degree.
+
+        The first mode is 1. A degree is the least order whose polynomials hold the mode.
+        """
+        return _to_orthonormal_modes(self, order)
+
     def rule(self, degree: int, facet: int | None = None) -> tuple[Floats, Floats]:
         """Gauss points and weights that are exact for this degree, in the cell or on one of its facets.
 
@@ -135,7 +142,8 @@ def _by_factor(cell: ReferenceCell, points: NDArray[Any]) -> list[NDArray[Any]]:
 
 def _cartesian_product(point_sets: Sequence[Floats]) -> Floats:
     """Every choice of one row from each set, joined into one row."""
-    return np.array([np.concatenate(parts) for parts in product(*point_sets)])
+    choices = np.indices([len(own) for own in point_sets]).reshape(len(point_sets), -1)
+    return np.hstack([own[rows] for own, rows in zip(point_sets, choices)])
 
 
 def multi_indices(dimension: int, order: int) -> list[tuple[int, ...]]:
@@ -235,6 +243,17 @@ def _to_modes(cell: ReferenceCell, order: int, derivative: tuple[int, ...]) -> F
     stepped = nodes + 1j * _COMPLEX_STEP * np.eye(cell.dimension)[derivative[0]]
     slopes_at_nodes = _modes(cell, order, stepped).imag.T / _COMPLEX_STEP
     return _to_modes(cell, order, ()) @ slopes_at_nodes @ _to_modes(cell, order, derivative[1:])
+
+
+@cache
+def _to_orthonormal_modes(cell: ReferenceCell, order: int) -> tuple[Floats, Indices]:
+    squares = np.ones(1)
+    degrees = np.zeros(1, np.intp)
+    for dimension in cell.factors:
+        points, weights = _simplex_rule(dimension, order + 1)
+        squares = np.outer(squares, np.square(_simplex_modes(order, points)) @ weights / weights.sum()).ravel()
+        degrees = np.maximum.outer(degrees, sorted(map(sum, multi_indices(dimension, order)))).ravel()
+    return np.sqrt(squares)[:, None] * _to_modes(cell, order, ()), degrees
 
 
 @cache
