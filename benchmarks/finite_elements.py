@@ -1,8 +1,12 @@
 """`fem` against scikit-fem, DOLFINx and a hand-tuned NGSolve script, and its growth to a million unknowns.
 
 Run as `python -m benchmarks.finite_elements [plane] [space] [growth] [--quick]`. Times are by the clock, with imports
-left out. Ours include meshing, the second pass and the audit. A peer is charged until it first reaches the true error,
-and nothing for measuring that. Install scikit-fem first. DOLFINx is installed from conda-forge on first use.
+left out. Ours include reading the problem, meshing, the second pass and the audit. A peer is charged for its meshing,
+and until it first reaches a true error, but nothing for measuring that.
+
+`fem` must show that it is within `tol`, and so ends well below it. Each peer is therefore timed to two true errors:
+`tol`, and the one that `fem` delivered. A last row gives `fem` the peers' knowledge of the truth: it has the loosest
+`tol` whose answer is good enough. Install scikit-fem first. DOLFINx is installed from conda-forge on first use.
 """
 
 import json
@@ -27,14 +31,19 @@ from skfem.helpers import dot, grad
 import pdsl
 from benchmarks.environments import ROOT, python_for
 from pdsl.compiler.point import Point
+from pdsl.numerics.threads import one_blas_thread, threads_of_a_pass
 from pdsl.results.measure import true_errors
 from pdsl.solvers import FiniteElements
 from pdsl.solvers.base import Task
+from pdsl.solvers.fem.discretisation import Galerkin
+from pdsl.solvers.fem.first_mesh import first_form
 from pdsl.solvers.fem.mesh import MeshRecipe
 from tutorials.common import print_table
 
 REPEATS = 3
 MARKED = 0.5  # the share of the squared indicators that scikit-fem refines in each round
+SCRIPT_SIZES = (0.6, 1.0)  # of the largest element, which the search for the best script tries
+LOOSENINGS = (32, 16, 8, 4, 2, 1)  # of `tol`, that the search for the loosest tries
 PEER_SECONDS = 300  # after which a peer is stopped
 GROWTH_ORDER = 4
 GROWTH_SIZES = (0.083, 0.035)  # of elements in the unit cube, for about 100,000 and a million unknowns
@@ -64,13 +73,14 @@ class Case:
         )
 
 
-def ours(case):
+def ours(case, tol):
+    """The seconds, the true error and the unknowns. Each peer returns those for each of some true errors, in order."""
     began = time.perf_counter()
-    solution = case.problem().solve("fem", tol=case.tol, max_seconds=PEER_SECONDS)
+    solution = case.problem().solve("fem", tol=tol, max_seconds=PEER_SECONDS)
     return time.perf_counter() - began, solution.true_error, solution.report.details["unknowns"]
 
 
-def scikit_fem(case):
+def scikit_fem(case, goals):
     """Quadratic elements, refined where the gradient jumps most between cells."""
     began = time.perf_counter()
     element = skfem.ElementTriP2() if case.dimension == 2 else skfem.ElementTetP2()
@@ -79,26 +89,29 @@ def scikit_fem(case):
     mesh = mesh.remove_elements(mesh.elements_satisfying(lambda x: (x[0] < 0) & (x[1] < 0)))
     stiffness = skfem.BilinearForm(lambda u, v, _: dot(grad(u), grad(v)))
     seconds = 0.0
+    results = []
     while True:
-        basis = skfem.Basis(mesh, element)
+        basis = skfem.Basis(mesh, element, intorder=2)  # which is exact for this form
         matrix, right, values, free = skfem.condense(
             stiffness.assemble(basis), basis.zeros(), case.exact(np, *basis.doflocs), D=basis.get_dofs()
         )
         if case.dimension == 2:
             values[free] = skfem.solve(matrix, right)
         else:  # a factorisation would be far slower
-            values[free] = cg(matrix, right, rtol=case.tol / 100, M=skfem.build_pc_diag(matrix))[0]
+            values[free] = cg(matrix, right, rtol=goals[len(results)] / 100, M=skfem.build_pc_diag(matrix))[0]
         seconds += time.perf_counter() - began
         error = scikit_error(case, mesh, element, values)
-        if error <= case.tol or seconds > PEER_SECONDS:
-            return seconds, error, basis.N
+        reached = [goal for goal in goals[len(results) :] if error <= goal or seconds > PEER_SECONDS]
+        results += [(seconds, error, basis.N)] * len(reached)
+        if len(results) == len(goals):
+            return results
         began = time.perf_counter()
         mesh = mesh.refined(worst_cells(mesh, element, values))
 
 
 def worst_cells(mesh, element, values):
     """By the residual indicator of the error in mean square, with Dörfler's marking."""
-    sides = [skfem.InteriorFacetBasis(mesh, element, side=side) for side in (0, 1)]
+    sides = [skfem.InteriorFacetBasis(mesh, element, side=side, intorder=2) for side in (0, 1)]
     jumps = skfem.Functional(lambda w: w.h**3 * dot(grad(w["a"]) - grad(w["b"]), w.n) ** 2)
     by_facet = np.zeros(mesh.nfacets)
     by_facet[sides[0].find] = jumps.elemental(sides[0], a=sides[0].interpolate(values), b=sides[1].interpolate(values))
@@ -118,30 +131,33 @@ def scikit_error(case, mesh, element, values):
     )
 
 
-def dolfinx(case):
+def dolfinx(case, goals):
     """The quickest of its degrees, each on meshes that it refines adaptively. It runs in its own environment."""
     python = python_for("dolfinx")
     path = os.pathsep.join([str(python.parent), os.environ["PATH"]])  # for its C compiler
-    command = [python, ROOT / "benchmarks" / "runners" / "dolfinx_corner.py", str(case.dimension), str(case.tol)]
+    command = [python, ROOT / "benchmarks" / "runners" / "dolfinx_corner.py", *map(str, (case.dimension, *goals))]
     output = subprocess.run(command, check=True, stdout=subprocess.PIPE, env={**os.environ, "PATH": path}).stdout
     return json.loads(output.splitlines()[-1])
 
 
-def hand_tuned(case):
-    """The quickest of the degrees and numbers of layers that reach the error. The search is free."""
+def hand_tuned(case, goals):
+    """The quickest of the sizes, degrees and numbers of layers that reach each error. The search is free."""
     found = []
-    for order in range(2, 10):
-        for layers in range(1, order + 3):
-            seconds, error, unknowns = ngsolve_script(case, order, layers)
-            if error <= case.tol:
-                found.append((seconds, error, unknowns))
+    for size in SCRIPT_SIZES:
+        layers = 1
+        for order in range(3, 13):
+            found.append(ngsolve_script(case, size, order, layers))
+            while found[-1][1] > min(goals):  # add layers while they help
+                found.append(ngsolve_script(case, size, order, layers + 1))
+                if found[-1][1] > 0.9 * found[-2][1]:
+                    break
+                layers += 1
+            else:
                 break
-        if len(found) == 2:
-            break
-    return min(found)
+    return [min(result for result in found if result[1] <= goal) for goal in goals]
 
 
-def ngsolve_script(case, order, layers):
+def ngsolve_script(case, size, order, layers):
     began = time.perf_counter()
     shape = occ.MoveTo(-1, -1).Rectangle(2, 2).Face() - occ.MoveTo(-1, -1).Rectangle(1, 1).Face()
     if case.dimension == 2:
@@ -149,7 +165,7 @@ def ngsolve_script(case, order, layers):
     else:
         shape = shape.Extrude(1)
         shape.edges.Nearest((0, 0, 0.5)).hpref = 1
-    mesh = ngsolve.Mesh(occ.OCCGeometry(shape, dim=case.dimension).GenerateMesh(maxh=0.6))
+    mesh = ngsolve.Mesh(occ.OCCGeometry(shape, dim=case.dimension).GenerateMesh(maxh=size))
     mesh.RefineHP(layers, 0.25)
     space = ngsolve.H1(mesh, order=order, dirichlet=".*")
     trial, test = space.TnT()
@@ -167,21 +183,34 @@ def ngsolve_script(case, order, layers):
     return seconds, (integral((solution - truth) ** 2) / variance) ** 0.5, space.ndof
 
 
+def median_of(results):
+    """The median of the seconds, with the true error and the unknowns."""
+    return statistics.median(result[0] for result in results), *results[0][1:]
+
+
 def compare(case, repeats):
-    rows = []
-    ours(Case(case.dimension, 0.1))  # for the imports
-    runs = {
-        "pdsl fem": ours,
+    """Prints the seconds of each solver, and in brackets their ratio to ours. Peers run `repeats` times."""
+    ours(case, 0.1)  # for the imports
+    first = [ours(case, case.tol) for _ in range(REPEATS)]
+    own = median_of(first)
+    goals = (case.tol, own[1])
+
+    def cells(result):
+        return [f"{result[0]:.3g} ({result[0] / own[0]:.2f})", f"{result[1]:.1e}", f"{result[2]:,}"]
+
+    rows = [["pdsl fem", *cells(own) * 2], ["pdsl fem, first run in the process", *cells(first[0]) * 2]]
+    peers = {
         "scikit-fem, adaptive P2": scikit_fem,
         "DOLFINx, adaptive, best degree": dolfinx,
         "NGSolve, hand-tuned": hand_tuned,
     }
-    for name, run in runs.items():
-        results = [run(case) for _ in range(repeats)]
-        seconds = statistics.median(result[0] for result in results)
-        rows.append([name, f"{seconds:.3g}", f"{results[0][1]:.1e}", f"{results[0][2]:,}"])
-    title = f"A re-entrant corner in {case.dimension} dimensions, to {case.tol:g}"
-    print_table(title, ["solver", "seconds", "true error", "unknowns"], rows)
+    for name, run in peers.items():
+        by_goal = zip(*(run(case, goals) for _ in range(repeats)))
+        rows.append([name, *(cell for results in by_goal for cell in cells(median_of(results)))])
+    tol = next(factor * case.tol for factor in LOOSENINGS if ours(case, factor * case.tol)[1] <= case.tol)
+    rows.append([f"pdsl fem, tol {tol:g}", *cells(median_of([ours(case, tol) for _ in range(REPEATS)])), "", "", ""])
+    columns = [text for goal in goals for text in (f"seconds to {goal:.1e}", "true error", "unknowns")]
+    print_table(f"A re-entrant corner in {case.dimension} dimensions", ["solver", *columns], rows)
 
 
 def one_pass(size):
@@ -190,19 +219,22 @@ def one_pass(size):
         domain={name: [0, 1] for name in "xyz"}, fields="u", equations="laplace(u) = 0", conditions="u = 0 on boundary"
     ).manufacture(u="sin(9*x)*cos(7*y)*exp(z)")
     began = time.perf_counter()
-    processor = time.process_time()
     method = FiniteElements(size=size, memory_gb=8)
-    first = method.discretise(problem.statement, 1e-6)
-    system = first.on(first.form, MeshRecipe(GROWTH_ORDER))
+    form = first_form(problem.statement, size, ())
+    meshed = time.perf_counter()
+    processor = time.process_time()
+    system = Galerkin.on(form, MeshRecipe(GROWTH_ORDER))
     zero = Point([np.zeros((1, system.size))])
-    solver = system.linear_solver(method.level(system, Task(1e-6), 1e-6))
-    solver.hold(system.linearise(zero))
-    fields = system.fields(-solver.factor(np.zeros(1), np.ones(1))(system.residual(zero)))
-    seconds = time.perf_counter() - began
-    cores = (time.process_time() - processor) / seconds
+    with one_blas_thread(), threads_of_a_pass(system.size):  # as in a solve
+        solver = system.linear_solver(method.level(system, Task(1e-6), 1e-6))
+        solver.hold(system.linearise(zero))
+        fields = system.fields(-solver.factor(np.zeros(1), np.ones(1))(system.residual(zero)))
+    ended = time.perf_counter()
+    cores = (time.process_time() - processor) / (ended - meshed)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e9
     error = true_errors(problem.statement, fields, {})["u"]
-    return [f"{system.size:,}", f"{seconds:.3g}", f"{cores:.2f}", f"{peak:.2f}", f"{error:.1e}"]
+    times = [f"{seconds:.3g}" for seconds in (ended - began, meshed - began)]
+    return [f"{system.size:,}", *times, f"{cores:.2f}", f"{peak:.2f}", f"{error:.1e}"]
 
 
 def growth(sizes):
@@ -211,7 +243,9 @@ def growth(sizes):
         with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
             rows.append(pool.submit(one_pass, size).result())
     title = f"One pass of degree {GROWTH_ORDER} in a cube"
-    print_table(title, ["unknowns", "seconds", "cores in use", "peak GB", "true error"], rows)
+    print_table(
+        title, ["unknowns", "seconds", "of which meshing", "cores in use after it", "peak GB", "true error"], rows
+    )
 
 
 def main(arguments):

@@ -1,7 +1,7 @@
-"""The re-entrant corner of `benchmarks.finite_elements` in DOLFINx. Run as `dolfinx_corner.py DIMENSION TOL`.
+"""The re-entrant corner of `benchmarks.finite_elements` in DOLFINx. Run as `dolfinx_corner.py DIMENSION ERROR...`.
 
-It prints the seconds, the true error and the unknowns of the quickest degree. Its forms are compiled beforehand, and it
-is not charged for measuring its true error.
+For each of those falling errors it prints the seconds, the true error and the unknowns of the quickest degree.
+Its forms are compiled beforehand, and it is not charged for measuring its true error.
 """
 
 import json
@@ -104,22 +104,25 @@ def true_error(solution):
     return float(np.sqrt(np.sum(weights * (values - truth) ** 2) / np.sum(weights * deviation**2)))
 
 
-def adaptive(dimension, degree, tol):
+def adaptive(dimension, degree, goals):
     forms = Forms(dimension, degree)
-    refined(forms, solved(forms, first_mesh(dimension), tol))  # so that every library is loaded
+    refined(forms, solved(forms, first_mesh(dimension), goals[0]))  # so that every library is loaded
     began = time.perf_counter()
     grid = first_mesh(dimension)
     seconds = 0.0
+    results = []
     while True:
-        solution = solved(forms, grid, tol)
+        solution = solved(forms, grid, goals[len(results)])
         seconds += time.perf_counter() - began
-        if (error := true_error(solution)) <= tol:
-            return seconds, error, len(solution.x.array)
+        error = true_error(solution)
+        results += [(seconds, error, len(solution.x.array)) for goal in goals[len(results) :] if error <= goal]
+        if len(results) == len(goals):
+            return results
         began = time.perf_counter()
         grid = refined(forms, solution)
 
 
 if __name__ == "__main__":
-    dimension, tol = int(sys.argv[1]), float(sys.argv[2])
-    results = [adaptive(dimension, degree, tol) for degree in DEGREES[dimension]]
-    print(json.dumps(min(results)))
+    dimension = int(sys.argv[1])
+    by_degree = [adaptive(dimension, degree, list(map(float, sys.argv[2:]))) for degree in DEGREES[dimension]]
+    print(json.dumps([min(results) for results in zip(*by_degree)]))

@@ -94,11 +94,13 @@ class ElementGroup:
         return replace(self, unknowns=self.unknowns[:, chosen], coefficients=coefficients)
 
     def thinned(self) -> "ElementGroup":
-        """The same with a few of the points, if the coefficients are the same at all."""
+        """The same with a few points at which no function is faint, if the coefficients are the same at all."""
         if self.coefficients.shape[1] > 1:
             return self
-        few = slice(None, None, max(len(self.table) // _PROBED_POINTS, 1))
-        return replace(self, table=self.table[few], transforms=self.transforms[:, few])
+        sizes = np.square(self.table).sum(axis=1)
+        few = np.argsort((sizes / sizes.sum(axis=0)).min(axis=1))[-_PROBED_POINTS:]
+        transforms = self.transforms[:, few] if self.transforms.shape[1] > 1 else self.transforms
+        return replace(self, table=self.table[few], transforms=transforms)
 
 
 def _products(slots: Floats) -> Floats:

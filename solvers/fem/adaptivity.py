@@ -28,8 +28,9 @@ from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 
 # By dimension. Beyond the first of these degrees, smaller cells are the cheaper way to resolve a solution. Beyond the
 # second, rounding and the cost of a cell outweigh what a pass gains.
-_WORTHWHILE_ORDER = {1: 8, 2: 7, 3: 5}
-_HIGHEST_ORDER = {1: 14, 2: 12, 3: 7}
+_WORTHWHILE_ORDER = {1: 8, 2: 7, 3: 6}
+_HIGHEST_ORDER = {1: 14, 2: 12, 3: 8}
+_MORE_IN_A_LAYER = {1: 0, 2: 2, 3: 1}  # degrees that are worthwhile there, where bisection does not help
 _DOUBLE_STEP_BELOW = {1: 14, 2: 6, 3: 0}  # a pass raises a lower degree by two, since that costs little
 _LAYER_STEP = {1: 0, 2: 2, 3: 1}  # at a time
 _SLACK_IN_SPACE = 1.5  # on the first pass's target, since there a needless refinement costs as much as a further pass
@@ -100,13 +101,30 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats, has_fronts: bool) -> M
         return replace(recipe, walls=(*recipe.walls, *walls))
     depth = mesh.depths(np.array([indicators.argmax()]))[0]
     if depth > _innermost_depth(recipe):
-        return replace(recipe, layers=recipe.layers + _LAYER_STEP[mesh.dimension])
+        return replace(recipe, layers=recipe.layers + _layers_to_add(mesh, indicators))
     # Bisecting its parent would leave a layer as steep as it is.
-    is_in_a_layer = mesh.dimension == 2 and depth > _innermost_depth(replace(recipe, layers=1))
+    is_in_a_layer = depth > _innermost_depth(replace(recipe, layers=1))
     is_widespread = len(np.unique(mesh.parents(marked))) > _WIDESPREAD[mesh.dimension] * mesh.parent_count
-    if (is_widespread or is_in_a_layer) and recipe.order < _WORTHWHILE_ORDER[mesh.dimension] + 2 * is_in_a_layer:
+    worthwhile = _WORTHWHILE_ORDER[mesh.dimension] + is_in_a_layer * _MORE_IN_A_LAYER[mesh.dimension]
+    if (is_widespread or is_in_a_layer) and recipe.order < worthwhile:
         return replace(recipe, order=recipe.order + 1)
     return cut(mesh, marked)
+
+
+def _layers_to_add(mesh: RefinedMesh, indicators: Floats) -> int:
+    """How many more layers the worst cell asks for, which is in the last one.
+
+    At a point source in three dimensions, the squared error falls only as the cell's size, and a layer has few cells.
+    """
+    step = _LAYER_STEP[mesh.dimension]
+    if mesh.dimension < 3 or len(mesh.labelled.singular_edges):
+        return step
+    return int(np.clip(math.log(indicators.max()) / -math.log(GRADING), step, max(_room_for_layers(mesh) - 1, step)))
+
+
+def _room_for_layers(mesh: RefinedMesh) -> int:
+    """How many can be added, each `GRADING` times as wide as the last, before a cell is narrower than `NARROWEST`."""
+    return math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))
 
 
 def _innermost_depth(recipe: MeshRecipe) -> float:
@@ -174,13 +192,11 @@ def finer_recipe(mesh: RefinedMesh, smooth: bool) -> MeshRecipe:
 
     The degree rises if the solution is `smooth` and a higher one is allowed. Otherwise all elements are bisected.
 
-    It is for the next pass, against which the last one is checked. `room` counts the layers that can be added before a
-    cell is narrower than `NARROWEST`, when each is `GRADING` times as wide as the one before.
+    It is for the next pass, against which the last one is checked.
     """
     recipe = mesh.recipe
-    room = math.floor(math.log(NARROWEST / mesh.widths.min()) / math.log(GRADING))
     more = 1 if recipe.walls else _LAYER_STEP[mesh.dimension]  # a layer along a wall has many cells
-    recipe = replace(recipe, layers=recipe.layers + int(np.clip(room, 0, more)))
+    recipe = replace(recipe, layers=recipe.layers + int(np.clip(_room_for_layers(mesh), 0, more)))
     order = recipe.order + (2 if recipe.order < _DOUBLE_STEP_BELOW[mesh.dimension] else 1)
     if smooth and order <= _HIGHEST_ORDER[mesh.dimension]:
         return replace(recipe, order=order)

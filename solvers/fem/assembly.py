@@ -106,10 +106,10 @@ class IntegralSum:
     def on_surfaces(self, rate: int) -> sparse.csr_array:
         """The derivative by this rate of integrals over surfaces, as scipy's matrix in the numbering of a state."""
         space = self._space
+        if not any(self._partials(integral, rate) for integral in self.integrals):
+            return sparse.csr_array((space.size, space.size))
         # A form of the boundary alone has a smaller pattern, and is much quicker to make.
         found = self.matrix(rate, lambda: ngsolve.BilinearForm(space.product, check_unused=False))
-        if not found.nze:
-            return sparse.csr_array((space.size, space.size))
         values, columns, starts = map(np.array, found.CSR())
         counts = np.zeros(space.size + 1, np.intp)
         counts[1 + space.spatial] = np.diff(starts)

@@ -117,6 +117,12 @@ class RefinedMesh:
             axis = statement.space.index(name)
             shift = np.eye(points.shape[1])[axis] * statement.length(name) / self.labelled.scale[axis]
             first, last = (np.flatnonzero(np.abs(points[:, axis] - end) < NARROWEST / 10) for end in (0, shift[axis]))
+            if len(first) != len(last):  # a vertex at which the shape only touches a face has no partner
+                facets = [{vertex.nr for vertex in element.vertices} for element in mesh.Elements(ngsolve.BND)]
+                faces = [set(own.tolist()) for own in (first, last)]
+                first, last = (
+                    np.unique([v for own in facets if own <= face for v in own]).astype(np.intp) for face in faces
+                )
             distances, partners = cKDTree(points[last]).query(points[first] + shift)
             if len(first) != len(last) or distances.max() > TOLERANCE or len(set(partners)) < len(first):
                 return False
