@@ -111,8 +111,9 @@ class ElementCholesky:
             slots[front.pivots] = np.arange(count)
             slots[front.rest] = count + np.arange(len(front.rest))
             panel = flat.reshape(-1, count)
-            rows, columns, values = self._remainder_in(front)
-            panel[slots[rows], columns] = values
+            if self._remainder.nnz:
+                rows, columns, values = self._remainder_in(front)
+                panel[slots[rows], columns] = values
             parts = [(slots[unknowns], block) for unknowns, block in self._parts(front, matrix_of, workspace)]
             with np.errstate(all="ignore"):  # the upper triangles hold what earlier fronts have left
                 _eliminate(panel, _update_of(front, workspace), parts)

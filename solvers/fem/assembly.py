@@ -53,6 +53,7 @@ class IntegralSum:
 
     def __init__(self, context: FormContext, integrands: Sequence[Integrand]) -> None:
         """Prepares an integral for each integrand. NGSolve's forms are made when first needed, and kept."""
+        self._context = context
         self._space = context.space
         self.integrals = [Integral(context, integrand) for integrand in integrands]
         self._linear_forms: dict[object, Any] = {}
@@ -95,6 +96,13 @@ class IntegralSum:
             if not self._space.form.has_constant_matrices or self._space.size < _SMALL:
                 self._bilinear_forms[rate, *active] = form
         return form.Assemble().mat
+
+    @cached_property
+    def by_place(self) -> tuple["IntegralSum", "IntegralSum"]:
+        """The sum of the integrals over cells, and that of those over surfaces."""
+        integrands = [integral.integrand for integral in self.integrals]
+        in_cells = IntegralSum(self._context, [own for own in integrands if own.sign is None])
+        return in_cells, IntegralSum(self._context, [own for own in integrands if own.sign is not None])
 
     def element_groups(self) -> list[ElementGroup] | None:
         """The derivative by the fields of space of integrals over cells, unassembled. None if it has no such form."""
@@ -195,11 +203,10 @@ class Assembler:
         It is None if the equations have no such matrix, as where they are stabilised.
         """
         self._move_to(point)
-        in_cells = IntegralSum(self._context, [part for part in self._form.equations if part.sign is None])
+        in_cells, natural = self._equations.by_place
         if not (groups := in_cells.element_groups()):
             return None
         is_equation = ~self._space.is_constraint
-        natural = IntegralSum(self._context, [part for part in self._form.equations if part.sign is not None])
         remainder = _in_rows(natural.on_surfaces(0), is_equation)
         remainder = remainder + _in_rows(self._constraints.on_surfaces(0), ~is_equation)
         matrix = ElementMatrix(groups, remainder, is_equation, np.ones(self._space.size, bool))

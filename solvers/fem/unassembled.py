@@ -29,7 +29,8 @@ from pdsl.solvers.fem.space import ProductSpace
 # Multiplications for each entry of the cells' matrices, beyond which assembling them and iterating is quicker.
 _MOST_WORK = 3000
 _ROUGH_WORK = 3  # times that: a forecast from the vertices alone that is beyond doubt
-_SMALLEST_CELL = 20  # unknowns on average: with fewer, the calls for each cell cost more than assembly does
+# By dimension, a cell's unknowns on average. With fewer, the calls for each cell cost more than assembly does.
+_SMALLEST_CELL = {2: 50, 3: 20}
 
 
 def suits_cell_by_cell(space: ProductSpace) -> bool:
@@ -39,7 +40,7 @@ def suits_cell_by_cell(space: ProductSpace) -> bool:
     if mesh.dimension == 1 or mesh.labelled.statement.periodic or len({basis.order for basis in bases}) > 1:
         return False
     sizes = len(bases) * np.concatenate([np.full(len(own.cells), own.dofs.shape[1]) for own in bases[0].classes])
-    if sizes.mean() < _SMALLEST_CELL:
+    if sizes.mean() < _SMALLEST_CELL[mesh.dimension]:
         return False
     if mesh.dimension == 2:
         return True

@@ -194,3 +194,18 @@ def test_one_real_factorisation_serves_the_shifts_of_a_step(monkeypatch):
         shifts = radau(6).shifts / step
         found = solver.factor(shifts, np.full(1, 1e-6))(solver.jacobian.apply(wanted, shifts))
         assert 1e-9 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < 2e-3
+
+
+def test_a_linear_function_on_curved_cells_shows_no_error():
+    problem = Problem(
+        domain=SQUARE,
+        region={"rim": "x^2 + y^2 < 1"},
+        fields="u",
+        equations="laplace(u) = 0",
+        conditions="u = 3*x - y on boundary",
+    )
+    system = discretised(problem, MeshRecipe(4))
+    state = solved(system)
+    spectra = system.space.bases["u"].spectra(state)
+    assert spectra[:, 2:].sum() < 1e-16
+    assert spectra.sum() == pytest.approx(system.norms(state)[0] ** 2, rel=1e-2)

@@ -15,6 +15,7 @@ from pdsl.solvers.base import Task
 
 pytest.importorskip("ngsolve")
 
+from pdsl.solvers.fem import unassembled
 from pdsl.solvers.fem.mesh import MeshRecipe
 
 STRESS = "sym(grad(U)) + (div(U) - {heat})*identity"
@@ -45,6 +46,11 @@ PROBLEMS = {
 }
 
 
+@pytest.fixture
+def for_cells_of_any_size(monkeypatch):
+    monkeypatch.setattr(unassembled, "_SMALLEST_CELL", {2: 0, 3: 0})
+
+
 def solver_at_a_random_state(keys):
     first = FiniteElements(size=0.8).discretise(Problem(**keys).statement, 1e-3)
     system = first.on(first.form, MeshRecipe(3, layers=1))
@@ -54,6 +60,7 @@ def solver_at_a_random_state(keys):
     return system, point, solver
 
 
+@pytest.mark.usefixtures("for_cells_of_any_size")
 @pytest.mark.parametrize("name", PROBLEMS)
 def test_it_multiplies_and_solves_as_the_assembled_jacobian_does(name):
     system, point, solver = solver_at_a_random_state(PROBLEMS[name])
@@ -68,6 +75,7 @@ def test_it_multiplies_and_solves_as_the_assembled_jacobian_does(name):
     assert solve(solver.jacobian.product([wanted[None]]))[0] == pytest.approx(wanted, abs=1e-6)
 
 
+@pytest.mark.usefixtures("for_cells_of_any_size")
 @pytest.mark.parametrize("term", ["-100*u", "v_x"])
 def test_an_indefinite_or_unsymmetric_jacobian_is_assembled(term):
     equations = [f"-laplace(u) + {term} = 1", "-laplace(v) + u = 0"]
