@@ -22,7 +22,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
-from pdsl.compiler.scales import field_scales, with_typical_geometry
+from pdsl.compiler.scales import Scale, field_scales, with_typical_geometry
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.kernel.evaluator import Kernel
@@ -134,7 +134,7 @@ class _RoundingOfRelation:
         They are drawn by equal parts for their measure, their rounding and their response, with fields of the likely
         size. Those whose rounding has no bound get a part as well.
         """
-        before_a_solve = _RoundingOfRelation(self._statement, self._relation, None, {})
+        before_a_solve = _RoundingOfRelation(self._statement, self._relation, None, self._scales)
         bounds, responses = before_a_solve._weighted_bounds(points, weights)
         parts = [weights, np.nan_to_num(bounds, posinf=0.0), responses, np.isinf(bounds) * 1.0]
         odds = np.sum([part / part.sum() for part in parts if part.any()], axis=0)
@@ -221,7 +221,8 @@ class _RoundingOfRelation:
         count = len(next(iter(points.values())))
         lengths = np.prod([_longest_variation(statement, name) for name in jet.derivative])
         if self._fields is None:
-            scale = field_scales(statement)[jet.field]
+            solved = self._scales.get(jet.field)  # which spares a search of the whole shape
+            scale = Scale(0.0, solved) if solved else field_scales(statement)[jet.field]
             variation = scale.size * kronecker_points(count, 1)[:, 0] / lengths
             return variation + (0.0 if jet.derivative else scale.offset), np.asarray(scale.size / lengths)
         field = self._fields[jet.field]
