@@ -16,7 +16,7 @@ from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, sw
 from pdsl.compiler.march import March, find_march
 from pdsl.compiler.orders import Order, match, orders_along
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 
 @dataclass(frozen=True)
@@ -156,8 +156,34 @@ def paired_equations(
     for name, found in match(statement, grid, grid).items():
         own = tuple(coordinate for coordinate in grid if coordinate in statement.fields[name])
         own_orders = {coordinate: orders[coordinate][name].order for coordinate in own}
-        fields[name] = FieldEquation(own, found.equation.residual, found.equation, own_orders)
+        residual = found.equation.residual
+        if len(grid) < len(statement.coordinates):
+            residual = _without_own_poles(residual, JetVariable(name).symbol)
+        fields[name] = FieldEquation(own, residual, found.equation, own_orders)
     return fields
+
+
+def _without_own_poles(residual: Expr, value: Expr) -> Expr:
+    """An algebraic equation that is rational in its field's `value`, times its denominators. Any other is unchanged.
+
+    The iteration of a time step cannot settle on a root that lies nearer to a pole than the tolerance, as that of
+    H = acid + 1e-14/H does.
+    """
+    jets = jet_variables(residual)
+    if any(jet != JetVariable(jet.field) for jet in jets) or nonlocal_terms(residual):
+        return residual
+    terms = sympy.Add.make_args(residual)
+    powers: dict[Expr, Expr] = {}
+    for factor in (factor for term in terms for factor in sympy.Mul.make_args(term)):
+        base, exponent = factor.as_base_exp()
+        if not factor.has(value):
+            continue
+        if not (exponent.is_Integer and base.is_polynomial(value)):
+            return residual
+        if exponent < 0:
+            powers[base] = max(powers.get(base, 0), -exponent)
+    denominators = [base**power for base, power in powers.items()]
+    return sympy.Add(*(sympy.Mul(term, *denominators) for term in terms)) if denominators else residual
 
 
 def placed(statement: Statement, condition: Relation) -> Expr:

@@ -9,6 +9,7 @@ with constant coefficients, and that have at most 300 unknowns, no mode that gro
 Two marches would agree if both missed the same thing. So these are prevented directly:
 
 pole_crossings   A step across a pole. It stops short of a denominator's zero, unless the singularity is removable.
+root_branches    An algebraic field that changes to another root where two come close. Steps close in on the bend.
 switches         A threshold that is crossed only between two stages. The step ends where it is furthest across.
 integrator       A narrow peak that depends on the solution. A step or a cell is cut if the term's enclosure goes far
                  beyond what its nodes show.

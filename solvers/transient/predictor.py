@@ -70,6 +70,8 @@ class StagePredictor:
             speeds = now.start[:2][-1] * (system.spread(orders) > 1)
             return np.outer(step * self._method.fractions, speeds)
         still = np.zeros((self._method.stages, system.size))
+        if stepper.branches and now.last is None:  # the state is not yet on a root, so no increments can be borrowed
+            return still + stepper.settle(now.clock, now.start, _EULER_SHARE * step, allowed)
         if now.near_a_pole and not system.plan.grid:  # any other guess may lie beyond it
             return still
         predicted = None if ramps else self._from_earlier(system, now.clock, step, now.start[0])

@@ -12,6 +12,7 @@ in space.
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import chain
 
 import numpy as np
 
@@ -29,6 +30,7 @@ from pdsl.solvers.transient.delays import Delays
 from pdsl.solvers.transient.march_state import StepperState
 from pdsl.solvers.transient.pole_crossings import PoleCrossings
 from pdsl.solvers.transient.removable_singularities import residual_with_limits
+from pdsl.solvers.transient.root_branches import RootBranches
 from pdsl.solvers.transient.soft_start import SoftStart
 from pdsl.solvers.transient.switches import Ramps, SwitchLocator
 
@@ -44,6 +46,7 @@ _REUSABLE_RATE = 0.01  # of contraction, up to which a Jacobian serves the next 
 _EXACT_RATE = 1e-3  # and up to which the stages' own Jacobians need not be taken again within a step
 _RATE_DISTRUST = 0.8  # the last step's contraction is raised to this power for the next, as in RADAU5
 _SETTLING_SLACK = 100.0  # times the tolerance, since the algebraic unknowns that it finds are only a guess
+_BEYOND_THE_ROOTS = 10.0  # times the largest value in the state: Newton's method comes down to the outermost root
 _POLE_APPROACH = (0.01, 0.9)  # the least share of a step that is retried, and the share of the way to a pole
 _KINK_ROUNDING = 100.0  # times the shortest step: a kink that is nearer is as good as reached
 _SAME_STEP = 1e-11  # steps between even stops differ by rounding, and can share their factors
@@ -76,6 +79,7 @@ class RadauStepSolver:
         self.ramps = Ramps(system) if system.plan.ramps else None
         self.switches = SwitchLocator(system, method.nodes)
         self.poles = PoleCrossings(system)
+        self.branches = RootBranches(system)
         self._start = march.start
         self._places = np.append(0, method.fractions)  # of the nodes, as shares of a step
         self._orders = system.spread(march.orders)
@@ -127,7 +131,10 @@ class RadauStepSolver:
 
         With `at_kinks` it ends at each, since a solution that amplifies errors cannot afford the order that is lost.
         """
-        if self.poles and (pole := self.poles.share(nodes, self._places)) < 1:
+        pole = self.poles.share(_continued(now, nodes), self._places) if self.poles else 1.0
+        if self.branches and abs(step) > _SHORT * now.clock.shortest_step:  # roots that come closer than that do meet
+            pole = min(pole, self.branches.share(_continued(now, nodes), self._places))
+        if pole < 1:
             now.near_a_pole = True
             least, approach = _POLE_APPROACH
             return max(approach * pole, least)
@@ -203,7 +210,7 @@ class RadauStepSolver:
             return found
 
         # A ramp, or the distance from a pole, is far narrower than a step's tolerance, and must be settled too.
-        narrow = [part for part in (self.ramps, self.poles if near_a_pole else None) if part]
+        narrow = [part for part in (self.ramps, *((self.poles, self.branches) if near_a_pole else ())) if part]
         changing = self.exact and not self.constant and (self._rate > _EXACT_RATE or bool(narrow))
         refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > _REUSABLE_RATE or self._step != step):
@@ -254,7 +261,11 @@ class RadauStepSolver:
         return np.asarray(state - solve(self._residual(Point([state, *rates], second))) * ~has_rate)[0]
 
     def settle(self, clock: Clock, start: Sequence[Floats], step: float, allowed: Allowed) -> Floats:
-        """The increment of a very short Euler step, which puts the algebraic unknowns on their equations."""
+        """The increment of a very short Euler step, which puts the algebraic unknowns on their equations.
+
+        Of several roots it takes the one that the fields were on before a break. At the start it takes the one that a
+        `guess` leads to, and without one it prefers a root that is positive.
+        """
         shifts = np.array([1 / step])
 
         def point(increment: Floats) -> Point:
@@ -274,7 +285,30 @@ class RadauStepSolver:
 
         self._forget_jacobian()
         still = np.zeros((1, self.system.size))
-        try:
-            return newton(lambda increment: self._residual(point(increment)), factor, still, norm_near)
-        except (NewtonFailure, np.linalg.LinAlgError):
-            return still
+
+        def root_from(first: Floats) -> Floats | None:
+            with suppress(NewtonFailure, np.linalg.LinAlgError):
+                return newton(lambda increment: self._residual(point(increment)), factor, first, norm_near)
+            return None
+
+        def is_wanted(root: Floats) -> bool:
+            if clock.time != self._start:
+                return self.branches.is_on_the_same_root(point(root))
+            return is_guessed or bool(((start[0] + root[0])[has_roots] > 0).all())
+
+        nearest = root_from(still)
+        if self.branches:
+            is_guessed = not self.system.plan.statement.guess.keys().isdisjoint(self.branches.fields)
+            has_roots = self.system.spread(dict.fromkeys(self.branches.fields, 1)) > 0
+            far = _BEYOND_THE_ROOTS * (np.abs(start[0]).max() or 1.0) * has_roots[None]
+            for root in chain([nearest], map(root_from, (far, -far))):
+                if root is not None and is_wanted(root):
+                    return root
+        return still if nearest is None else nearest
+
+
+def _continued(now: StepperState, nodes: Point) -> Point:
+    """The nodes with the state at which the last step ended as their first, unless a break lies between."""
+    if now.last is None:
+        return nodes
+    return Point([np.vstack([now.start[0], nodes.states[0][1:]]), *nodes.states[1:]], nodes.time)

@@ -1,0 +1,50 @@
+"""An algebraic field stays on its own root, however close another comes."""
+
+import numpy as np
+import pytest
+
+from pdsl import Problem
+
+KW = 1e-14
+PRODUCT = "H*(H - acid) = 1e-14"
+QUOTIENT = "H = acid + 1e-14/H"
+
+
+def protons(acid):
+    """The positive root, without cancellation."""
+    larger = (np.abs(acid) + np.sqrt(acid**2 + 4 * KW)) / 2
+    return np.where(acid > 0, larger, KW / larger)
+
+
+def titration(balance, rate, start, **keys):
+    equations = [f"acid' = {rate}", balance]
+    return Problem(
+        domain={"t": [0, 3]}, fields=["acid", "H"], equations=equations, conditions=f"acid(0) = {start}", **keys
+    ).solve()
+
+
+@pytest.mark.parametrize("balance", [PRODUCT, QUOTIENT])
+@pytest.mark.parametrize("start", [0.1, -0.1])
+def test_a_titration_passes_its_equivalence_point(balance, start):
+    solution = titration(balance, -0.7 * start, start)
+    times = np.linspace(0, 3, 41)
+    assert solution["H"](t=times) == pytest.approx(protons(start * (1 - 0.7 * times)), abs=1e-6)
+    assert solution["-log10(H)"](t=3) == pytest.approx(-np.log10(protons(-1.1 * start)), abs=0.01)
+
+
+def test_a_guess_picks_the_other_root():
+    solution = titration(PRODUCT, 0.07, -0.1, guess={"H": -0.1})
+    assert solution["H"](t=[0, 3]) == pytest.approx([-0.1, 0], abs=1e-6)
+
+
+def test_a_sudden_dose_keeps_the_root():
+    solution = titration(PRODUCT, "0.2*delta(t - 1)", -0.1)
+    assert solution["H"](t=[0.5, 2]) == pytest.approx([0, 0.1], abs=1e-6)
+
+
+def test_a_root_that_is_alone_may_pass_where_its_slope_changes_sign():
+    problem = Problem(
+        domain={"t": [0, 2]}, fields=["x", "z"], equations=["x' = 1", "x*(z^3 + z - t) = 0"], conditions="x(0) = -0.9"
+    )
+    value = problem.solve()["z"](t=2)
+    assert value == pytest.approx(1, abs=1e-5)
