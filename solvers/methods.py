@@ -2,8 +2,9 @@
 
 from difflib import get_close_matches
 
+from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.language.errors import ProblemError
-from pdsl.language.statement import Statement
+from pdsl.language.statement import TIME, Statement
 from pdsl.solvers.base import Solver, Task
 from pdsl.solvers.collocation import FiniteDifferences
 from pdsl.solvers.evolution import Ednn, EdnnSav
@@ -60,6 +61,20 @@ def first_choice(statement: Statement, method: str | Solver) -> Solver:
         advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
         raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
     return solver
+
+
+def second_choice(statement: Statement, failed: Solver) -> Solver | None:
+    """The method for `auto` to try after one has failed, if there is reason to expect more of another.
+
+    That is so for a steady problem in which the solution sets off a jump, as in a dead zone: the methods approach its
+    free boundary in different ways. Other failures are the problem's, and a second try would only delay the message.
+    """
+    found = [switch for equation in statement.equations for switch in switches(statement, equation.residual)]
+    has_free_boundary = any(depends_on_a_field(switch) and is_jump(statement, switch.term) for switch in found)
+    if TIME in statement.domain or not has_free_boundary:
+        return None
+    others = (solver for solver in _preferred(statement) if solver.name != failed.name)
+    return next((solver for solver in others if solver.refusal(statement) is None), None)
 
 
 def reference_for(statement: Statement) -> Solver | None:

@@ -4,9 +4,12 @@ The judge is an independent classical solver, whose checked answer measures a ne
 ever better answers until one passes its checks.
 """
 
+import time
 from collections.abc import Callable
+from contextlib import suppress
 
 from pdsl import defaults
+from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath
@@ -15,7 +18,7 @@ from pdsl.solvers import reformulation
 from pdsl.solvers.base import Progress, Solver
 from pdsl.solvers.driver import drive
 from pdsl.solvers.fronts import FrontWatch, Watcher, solve_past_fronts
-from pdsl.solvers.methods import first_choice, reference_for
+from pdsl.solvers.methods import first_choice, reference_for, second_choice
 from pdsl.solvers.resuming import Saved, resumed
 from pdsl.solvers.settings import make_task
 
@@ -44,6 +47,12 @@ def solve(
         own = task.for_method(solver, statement)
         return drive(statement, solver, judge, own, progress=watcher, earlier=earlier, checkpoint=checkpoint)
 
-    if method == "auto" and resume is None:
+    if method != "auto" or resume is not None:
+        return run(solver, progress)
+    try:
         return solve_past_fronts(FrontWatch(statement, task), solver, run, progress)
-    return run(solver, progress)
+    except ConvergenceError:
+        if time.monotonic() < task.deadline and (second := second_choice(statement, solver)):
+            with suppress(ConvergenceError):
+                return run(second, progress)
+        raise

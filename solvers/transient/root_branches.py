@@ -48,7 +48,7 @@ class RootBranches:
             for block in _nonlinear_blocks(system.plan, group.fields)
         ]
         self.fields = [name for block, _ in self._blocks for name in block.fields]
-        self._signs: list[Floats] = []  # of each block's determinants at the sites, on the root that steps have followed
+        self._signs: list[Floats] = []  # of each block's determinants, on the root that the steps have followed
 
     def __bool__(self) -> bool:
         return bool(self._blocks)

@@ -106,3 +106,11 @@ def test_a_thermostat_holds_the_mean_at_its_set_point():
     problem = on_a_disc("u_t = laplace(u) - u + if(integral(u) < 1, 1, 0)", "u(x, y, 0) = 0", "dn(u) = 0 on rim", end=1)
     solution = problem.solve(tol=1e-3)
     assert solution["u"](x=0, y=0, t=[0.2, 1]) == pytest.approx([1 - exp(-0.2), 1 / pi], abs=2e-4)
+
+
+@pytest.mark.slow
+def test_auto_finds_the_dead_core_of_a_sphere():
+    core = brentq(lambda core: 2 * (1 - 3 * core**2 + 2 * core**3) - 1, 0, 1)
+    keys = {"domain": {"r": [0, 1]}, "coordinates": "spherical", "fields": "c", "conditions": "c(1) = 1"}
+    solution = Problem(**keys, equations="laplace(c) = if(c > 0, 12, 0)").solve(tol=1e-3)
+    assert solution["c"](r=[0.2, 0.8]) == pytest.approx([0, 2 * (0.64 - 3 * core**2 + 2.5 * core**3)], abs=1e-3)
