@@ -3,14 +3,20 @@
     OMP_NUM_THREADS=1 python -m benchmarks.finite_volumes [NAME ...]
 
 pdsl is given only `tol`. It is charged for parsing, compiling, all its passes, its record of all times and its check. A
-peer is charged for one run, on the grid that just reaches pdsl's error, whose time is interpolated between runs. The
+peer is charged for one run, on the grid that two coarse runs predict for pdsl's error. No time is extrapolated: if that
+run does better than pdsl, its time is reduced by interpolation, and if it does worse the ratio is a lower bound. The
 error is the worst field's mean absolute one at the last time, over its mean absolute deviation.
+
+    python -m benchmarks.finite_volumes threads
+
+gives the seconds on the clock for the radial dam break, on all cores and on one.
 """
 
 import os
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import numpy as np
@@ -23,8 +29,8 @@ import pdsl
 from benchmarks.environments import python_for
 from pdsl.solvers import solving  # noqa: F401  Imports are charged to no one.
 
-_MOST_SECONDS = 25  # of a peer's run. Beyond it, its time is extrapolated.
-_STEP = 1.6  # in a peer's cells, from run to run
+_MOST_SECONDS = 35  # that a peer's run is planned to take
+_STEP = 2  # in a peer's cells, from its first coarse run to its second
 
 RADIAL = {
     "domain": {"x": [-2.5, 2.5], "y": [-2.5, 2.5], "t": [0, 1]},
@@ -103,9 +109,9 @@ def infiltration(z):
 # The answer, the peer, pdsl's tol, and the peer's first cells.
 CASES = {
     "sod_tube": (sod_tube, "PyClaw", 1e-3, 1000),
-    "radial_dam_break": (radial_dam_break, "PyClaw", 2e-2, 200),
-    "freezing_water": (freezing_water, "FiPy", 1e-3, 100),
-    "infiltration": (infiltration, "FiPy", 1e-3, 60),
+    "radial_dam_break": (radial_dam_break, "PyClaw", 2e-2, 120),
+    "freezing_water": (freezing_water, "FiPy", 1e-3, 50),
+    "infiltration": (infiltration, "FiPy", 3e-3, 40),
 }
 
 
@@ -120,21 +126,27 @@ def error_of(values, truth):
     )
 
 
-def peer_seconds(peer, name, cells, points, truth, target):
-    """The seconds that the peer needs for this error, and whether that is extrapolated."""
-    runs = []
+def peer_run(peer, name, cells, points, truth):
+    """The peer's error and seconds on so many cells."""
     with tempfile.TemporaryDirectory() as folder:
-        while len(runs) < 2 or (runs[-1][0] > target and runs[-1][1] * _STEP**2 < _MOST_SECONDS):
-            print(name, round(cells * _STEP ** len(runs)), Path(folder, "run.npz"), file=peer.stdin, flush=True)
-            seconds = float(peer.stdout.readline())
-            with np.load(Path(folder, "run.npz")) as run:
-                fields = [
-                    RegularGridInterpolator(run["axes"], own, bounds_error=False, fill_value=None)
-                    for own in run["values"]
-                ]
-            runs.append((error_of([field(np.stack(points, -1)) for field in fields], truth), seconds))
-    errors, times = np.log(runs[-3:]).T
-    return float(np.exp(np.polyval(np.polyfit(errors, times, 1), np.log(target)))), runs[-1][0] > target
+        print(name, round(cells), Path(folder, "run.npz"), file=peer.stdin, flush=True)
+        seconds = float(peer.stdout.readline())
+        with np.load(Path(folder, "run.npz")) as run:
+            fields = [
+                RegularGridInterpolator(run["axes"], own, bounds_error=False, fill_value=None) for own in run["values"]
+            ]
+    return error_of([field(np.stack(points, -1)) for field in fields], truth), seconds
+
+
+def peer_result(peer, name, cells, points, truth, target):
+    """The error that the peer reaches, which is no less than the target, and the seconds that it takes."""
+    first, second = (np.log(peer_run(peer, name, own, points, truth)) for own in (cells, _STEP * cells))
+    steps = (np.log([target, _MOST_SECONDS]) - second) / (second - first)  # to the target, and to the limit on time
+    further = steps.min() if second[0] < first[0] else steps[1]
+    last = np.log(peer_run(peer, name, cells * _STEP ** (1 + further), points, truth)) if further > 0 else first
+    errors, seconds = np.transpose(sorted([first, second, last], key=lambda run: run[0]))
+    reached = max(np.log(target), errors[0])
+    return np.exp([reached, np.interp(reached, errors, seconds)])
 
 
 def compare(peer, name):
@@ -151,9 +163,21 @@ def compare(peer, name):
     points = {axis: np.interp(own, (0, 1), ends) for own, (axis, ends) in zip(shares, space)}
     truth = answer(**points)
     error = error_of([solution[field](**points, t=end) for field in truth], truth)
-    seconds, is_guess = peer_seconds(peer, name, cells, [*points.values()], truth, error)
+    reached, seconds = peer_result(peer, name, cells, [*points.values()], truth, error)
     ours = " | ".join(f"{own:.2f} s ({seconds / own:.1f}x)" for own in times)
-    return f"| `{name}` | {tol:g} | {error:.1e} | {rival} {'about ' * bool(is_guess)}{seconds:.2f} s | {ours} |"
+    return f"| `{name}` | {tol:g} | {error:.1e} | {rival} {seconds:.2f} s for {reached:.1e} | {ours} |"
+
+
+def threads():
+    """Prints a row for all cores and one for a single thread. The loops are compiled beforehand."""
+    print("| threads | seconds |\n|---|---|")
+    os.environ["OMP_NUM_THREADS"] = str(os.cpu_count())
+    pdsl.Problem(**RADIAL).solve(pdsl.solvers.FiniteVolumes(compiled=True), tol=0.3)
+    for count in (len(os.sched_getaffinity(0)), 1):
+        os.environ["OMP_NUM_THREADS"] = str(count)
+        began = time.perf_counter()
+        pdsl.Problem(**RADIAL).solve("fv", tol=CASES["radial_dam_break"][2])
+        print(f"| {count} | {time.perf_counter() - began:.2f} |", flush=True)
 
 
 def main():
@@ -168,4 +192,4 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    threads() if sys.argv[1:] == ["threads"] else main()
