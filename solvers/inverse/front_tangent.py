@@ -17,6 +17,7 @@ from typing import Any, Self, TypeVar
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import slices
 from pdsl.numerics.gauss_newton import Flags
 from pdsl.solvers.discretisation.fully_discrete import FullyDiscreteScheme
 from pdsl.solvers.discretisation.parameter_derivatives import Bracket, Values, brackets, flattened
@@ -31,7 +32,7 @@ Arrays = TypeVar("Arrays", Jumps, SidedReadings)
 _SHARES = (0.03, 0.08, 0.2)  # of an unknown's size, to either end of its bracket
 _INFLATED = 1.08  # times the slopes across a wider bracket: a standard error may be too small by no more
 _DISAGREEMENT = 0.5  # of the steeper one-sided difference, beyond which that has crossed a jump
-_BEYOND_NOISE = 3.0  # times the median residual, about two standard deviations: a smaller jump tells no side
+_BEYOND_NOISE = 4.0  # times the median residual, which is nearly three standard deviations
 _MOST_SIDED = 100  # readings nearest to a jump. Those further off rule out nothing more.
 
 
@@ -125,8 +126,8 @@ class TangentMaker:
         is_within = np.abs(distances) < SMEAR
         before = np.where(distances <= -SMEAR, fitted, jumps.before)
         after = np.where(distances >= SMEAR, fitted, jumps.after)
-        readings = np.concatenate([own.values for own in experiment.observed])
-        fitted = np.where(is_within, readings.clip(np.minimum(before, after), np.maximum(before, after)), fitted)
+        for own, rows in zip(experiment.observed, slices(len(own.rows) for own in experiment.observed)):
+            fitted[rows] = _across_smears(own.values, fitted[rows], is_within[rows], before[rows], after[rows])
         moving = np.flatnonzero((reach > 0) & np.isfinite(coarser_distances))
         rows = moving[np.argsort((np.abs(distances) / (reach + SMEAR))[moving])[:_MOST_SIDED]]
         return FrontTangent(
@@ -197,6 +198,17 @@ class _CoarseDifferences:
                     return share
             return _SHARES[-1]
         return _SHARES[0]
+
+
+def _across_smears(readings: Floats, fitted: Floats, is_within: Flags, before: Floats, after: Floats) -> Floats:
+    """One column's fitted values, with those within a smeared jump moved to where it comes nearest to their readings.
+
+    A reading that differs from an end of its jump only by noise gets that end, or the noise would be underestimated.
+    """
+    nearer = np.where(np.abs(readings - before) < np.abs(readings - after), before, after)
+    is_noise = np.abs(readings - nearer) < _BEYOND_NOISE * np.median(np.abs(readings - fitted))
+    passed = readings.clip(np.minimum(before, after), np.maximum(before, after))
+    return np.where(is_within, np.where(is_noise, nearer, passed), fitted)
 
 
 def _concatenated(parts: Sequence[Arrays]) -> Arrays:

@@ -101,14 +101,12 @@ class SchemeFit:
             self.tangent = tangent = self._tangent_at(space.values(anchor))
             end = self._fitted(tangent, anchor)
             is_near = tangent.reaches(end.prediction.values)
-            if is_settled := end.distance(anchor) <= _SETTLED[is_near]:
+            if is_settled := _standard_errors(end, anchor) <= _SETTLED[is_near]:
                 break
             position = anchor + (end.position - anchor) / max(1.0, np.abs((end.position - anchor) / space.scales).max())
         if not is_settled:
             raise Unsolvable("its estimates do not settle on a fine grid")
-        shift = self._factor * end.distance(self._fitted(tangent.on_the_coarse_grid(), anchor).position)
-        if space.expansions:  # a function's band is read point by point, so the mean shift counts
-            shift /= max(end.dof, 1.0) ** 0.5
+        shift = self._factor * _standard_errors(end, self._fitted(tangent.on_the_coarse_grid(), anchor).position)
         # Readings that are still on the wrong side of a jump now show in the residuals.
         problem = replace(end.problem, model=TangentModel(tangent, self._tangent_at))
         self.best = _scored(problem, end.position, end.dof)
@@ -149,6 +147,11 @@ def settled_minima(best: Iterate, others: Sequence[Iterate]) -> list[SchemeFit]:
             with suppress(Unsolvable):
                 fits.append(SchemeFit(other))
     return sorted(fits, key=lambda fit: fit.best.cost)
+
+
+def _standard_errors(fit: Iterate, position: Floats) -> float:
+    """How far a position is from the fit's. A function's band is read point by point, so its mean shift counts."""
+    return fit.distance(position) / (max(fit.dof, 1.0) ** 0.5 if fit.problem.space.expansions else 1.0)
 
 
 def _scored(problem: InverseProblem, position: Floats, dof: float | None = None) -> Iterate:
