@@ -1,6 +1,7 @@
 """Runs Netgen in a child process, since on a bad shape it may hang, crash, or print pages of warnings."""
 
 import faulthandler
+import math
 import os
 import signal
 import tempfile
@@ -20,12 +21,14 @@ class MeshingFailure(Exception):
     """One attempt at a shape or its mesh went wrong. Another, with other settings, may succeed."""
 
 
-def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda: None) -> Any:
+def isolated_mesh(
+    generate: Callable[[], Any], tick: Callable[[], None] = lambda: None, seconds: float = math.inf
+) -> Any:
     """The Netgen mesh that `generate` returns, with its geometry. `tick` may end the wait by raising.
 
     Any exception in the child comes back as a MeshingFailure. Where processes cannot fork, there is no child.
 
-    If the child stalls, the mesh is made in this process instead.
+    If the child stalls, the mesh is made in this process instead. `seconds` lowers the limit on its processor time.
     """
     from netgen import meshing
 
@@ -40,7 +43,7 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
             _run_child(generate, folder, writer)
         os.close(writer)
         try:
-            has_ended = _wait(reader, tick)
+            has_ended = _wait(reader, tick, min(seconds, _MOST_SECONDS))
         finally:
             os.close(reader)
             os.kill(child, signal.SIGKILL)
@@ -56,14 +59,14 @@ def isolated_mesh(generate: Callable[[], Any], tick: Callable[[], None] = lambda
         return mesh
 
 
-def _wait(reader: int, tick: Callable[[], None]) -> bool:
+def _wait(reader: int, tick: Callable[[], None], seconds: float) -> bool:
     """Counts the child's signs of life until it ends. False means that it has stalled.
 
     `reader` is the pipe to which the child writes one byte at each beat. Raises MeshingFailure at the time limit.
     """
     beats = 0
     silent_polls = 0
-    while beats * _BEAT_SECONDS < _MOST_SECONDS:
+    while beats * _BEAT_SECONDS < seconds:
         tick()
         if select([reader], [], [], _POLL_SECONDS)[0]:
             if not (signs := os.read(reader, 1024)):
@@ -72,7 +75,7 @@ def _wait(reader: int, tick: Callable[[], None]) -> bool:
             silent_polls = 0
         elif (silent_polls := silent_polls + 1) * _POLL_SECONDS > _STALL_SECONDS:
             return False
-    raise MeshingFailure(f"the mesher did not finish in {_MOST_SECONDS} s")
+    raise MeshingFailure(f"the mesher did not finish in {seconds:.3g} s")
 
 
 def _attempt(generate: Callable[[], Any]) -> Any:

@@ -68,6 +68,15 @@ def test_a_region_has_its_volume(domain, region, volume):
     assert integral(meshed(domain=domain, region={"wall": region})) == pytest.approx(volume, rel=1e-5)
 
 
+@pytest.mark.slow
+def test_a_ball_that_is_centred_on_anothers_pole_is_meshed():
+    region = {"wall": "(x - 0.5)^2 + (y + 0.5)^2 + z^2 < 0.25"}
+    labelled = meshed("if((x - 0.5)^2 + (y + 0.5)^2 + (z - 0.5)^2 < 0.25^2, 2, 1)", domain=CUBE, region=region)
+    volumes = sorted(8 * volume for volume in ngsolve.Integrate(1, labelled.build(5), order=10, region_wise=True))
+    lens = PI * 0.25**3 * (2 / 3 - 0.25 / 2)
+    assert volumes == pytest.approx([lens, PI / 6 - lens], rel=1e-4)
+
+
 GYROID = "sin(pi*x)*cos(pi*y) + sin(pi*y)*cos(pi*z) + sin(pi*z)*cos(pi*x)"
 
 
@@ -78,6 +87,9 @@ def test_a_periodic_gyroid_has_half_the_volume_and_its_known_area():
     assert integral(labelled) == pytest.approx(4, rel=1e-6)
     assert measure(labelled, labelled.sides("wall", {})) == pytest.approx(4 * 3.0917, rel=1e-4)
     assert len(labelled.build(1).GetPeriodicNodePairs(ngsolve.VERTEX)) > 10
+    graded = labelled.build(4, layers=3)
+    faces = graded.Boundaries("|".join(side.piece.name for side in labelled.sides("box", {})))
+    assert ngsolve.Integrate((ngsolve.z * (1 - ngsolve.z)) ** 2, graded, definedon=faces) < 1e-26
 
 
 def test_each_material_is_one_subdomain_with_its_coefficient():

@@ -19,11 +19,10 @@ from netgen import occ
 
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
 from pdsl.compiler.meshing.layout import WallLayout
-from pdsl.compiler.meshing.primitives import Topology, as_array, box
+from pdsl.compiler.meshing.primitives import SKEW, Topology, as_array, box
 from pdsl.fields.base import Floats
 from pdsl.geometry.isolation import MeshingFailure
 
-_SKEW = np.array([0.83, 0.47, 0.29])  # a direction that lies along no wall that anybody would write
 _ROOM = 0.0737  # of a side: no round number, so that the widened box touches nothing either
 _EDGES = 12  # of a cell, the longest first
 _ALONG = np.linspace(0.05, 0.97, 9)  # of an edge
@@ -155,7 +154,7 @@ def _corners(layout: WallLayout, roomy: bool) -> Floats:
 
 def _candidates(cell: Topology, dimension: int) -> Iterator[Floats]:
     """Points that may lie inside a cell, and lie on no wall: near its centroid, between its edges, or beside them."""
-    aside = FINEST / 3 * _SKEW * (np.arange(3) < dimension)
+    aside = FINEST / 3 * SKEW * (np.arange(3) < dimension)
     yield as_array(cell.center) + aside
     edges = [edge for edge in dict.fromkeys(cell.edges) if edge.mass > FINEST]  # that at a sphere's pole has no curve
     edges = sorted(edges, key=lambda edge: -edge.mass)[:_EDGES]
@@ -171,9 +170,9 @@ def _candidates(cell: Topology, dimension: int) -> Iterator[Floats]:
         for edge in edges:
             if offset * edge.mass < FINEST / 3:
                 continue
-            where = np.dot(edge.parameter_interval, [1 - _SKEW[1], _SKEW[1]])
+            where = np.dot(edge.parameter_interval, [1 - SKEW[1], SKEW[1]])
             tangent = as_array(edge.Tangent(where))
-            first = np.cross(tangent, _SKEW if dimension == 3 else [0, 0, 1])
+            first = np.cross(tangent, SKEW if dimension == 3 else [0, 0, 1])
             second = np.cross(tangent, first)
             first = first / np.linalg.norm(first)
             second = second / np.linalg.norm(second)

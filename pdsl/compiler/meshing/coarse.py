@@ -30,6 +30,8 @@ from pdsl.geometry.simplices import (
 )
 from pdsl.numerics.mesh.mesh import CurvedMesh
 
+_ROUNDING = 1e-10  # of the domain, in a coefficient of a displacement
+
 
 @dataclass(frozen=True, eq=False)
 class CoarseMesh:
@@ -115,6 +117,7 @@ class CoarseMesh:
                 deformation.vec.data = coarse.vec
             else:
                 deformation.Set(coarse)
+                _keep_faces_flat(coarse, deformation)
             mesh.SetDeformation(deformation)
         elif mesh.dim > 1 and self.has_geometry:
             mesh.Curve(order)
@@ -141,6 +144,25 @@ class CoarseMesh:
         for number in edges if copy.dim > 1 else ():
             edge = copy.EdgeDescriptor(number + 1)
             edge.singedge_left = edge.singedge_right = 1.0
+
+
+def _keep_faces_flat(coarse: ngsolve.GridFunction, refined: ngsolve.GridFunction) -> None:
+    """Makes each component of a refined displacement exactly zero on the pieces on which the coarse one vanishes.
+
+    The search for points in thin cells leaves small errors, by which a face would miss the plane that it is known by.
+    """
+
+    def on_piece(part: ngsolve.GridFunction, number: int) -> Any:
+        """Which coefficients belong to a piece."""
+        mesh = part.space.mesh
+        mask = ngsolve.BitArray([own == number for own in range(len(mesh.GetBoundaries()))])
+        return np.fromiter(part.space.GetDofs(ngsolve.Region(mesh, ngsolve.BND, mask)), bool)
+
+    for number in range(len(coarse.space.mesh.GetBoundaries())):
+        before, after = (on_piece(own.components[0], number) for own in (coarse, refined))
+        for old, new in zip(coarse.components, refined.components):
+            if np.abs(old.vec.FV().NumPy()[before]).max(initial=0.0) < _ROUNDING:
+                new.vec.FV().NumPy()[after] = 0.0
 
 
 def _split_between_edges(mesh: Any, edges: list[int]) -> None:

@@ -9,9 +9,10 @@ domain. Points and sizes are scaled to a box of unit size, and `sizes` or `featu
 that is wanted at each. An element is folded if curving it inverts it. `mass` is Open CASCADE's length, area or volume.
 """
 
+import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -28,7 +29,7 @@ from pdsl.compiler.meshing.imported import imported_mesh
 from pdsl.compiler.meshing.labels import LabelledMesh
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.mending import mend, poor_cells
-from pdsl.compiler.meshing.primitives import Topology, as_array, box
+from pdsl.compiler.meshing.primitives import Topology, as_array, box, seams_turned
 from pdsl.compiler.meshing.sizing import feature_sizes, refine_small_faces, sizes_on_bends
 from pdsl.compiler.meshing.surfaces import wall_recipes
 from pdsl.fields.base import Floats
@@ -54,18 +55,26 @@ class _Settings:
     curvature: float
     closeness: float | None
     shrink: float = 1.0
+    turn: float = 0.0  # radians, of the seams of circles and spheres
+    seconds: float = math.inf  # of processor time, if fewer than any run of the mesher may take
 
 
 # Elements of high order need few to follow a curve. A thin curved wall needs more, or its two sides cross. The last
 # attempt makes elements as small as the gaps are, and leaves the cells unmerged.
 _ATTEMPTS = (
     _Settings(merged=True, curvature=1.5, closeness=None),
-    _Settings(merged=True, curvature=4.0, closeness=None, shrink=0.9),
-    _Settings(merged=True, curvature=10.0, closeness=None, shrink=0.8),
+    _Settings(merged=True, curvature=4.0, closeness=None, shrink=0.9, turn=0.7),
+    _Settings(merged=True, curvature=10.0, closeness=None, shrink=0.8, turn=1.9),
     _Settings(merged=False, curvature=3.0, closeness=0.5, shrink=0.6),
 )
+_FIRST_TURN = 1.1
+_PATIENCE = 4.0  # seconds: with those for each wall, some ten times what a first attempt takes
+_PATIENCE_EACH = 0.5
+_FEATURES_AS_A_WALL = 20
 _VOLUME_TOLERANCE = 1e-3  # ten times the error of either
 _VOLUME_POINTS = 100_000
+_MANY_BOXES = 10_000  # of the quick rule, as along the curves where surfaces cross: a high order would take minutes
+_FEW_POINTS = 30  # which asks for three along each axis of such a box
 _WIDESPREAD = 0.05  # of the elements: if more fold, the settings are at fault and not a few places
 _CLOSENESS_IN_A_PLANE = 0.15  # elements across a gap
 _SHRINK = 0.25  # of the diagonal of an element that folds: the size that is asked for there next
@@ -89,13 +98,26 @@ def labelled_mesh(statement: Statement, size: float = 0.3, tick: Callable[[], No
             raise ProblemError(f"the file's mesh cannot be cut along the problem's planes: {failure}.") from None
     sizes = feature_sizes(layout)
     reasons = []
-    attempts = [partial(_unfolded, settings=settings) for settings in _ATTEMPTS]
+    attempts = [partial(_unfolded, settings=settings) for settings in _settings_for(layout, len(sizes[1]))]
     for attempt in [_from_levels] if layout.is_implicit else attempts:
         try:
             return LabelledMesh(layout, attempt(layout, size, sizes, tick))
         except MeshingFailure as failure:
             reasons.append(str(failure))
     raise ProblemError(f"this shape cannot be meshed: {reasons[0]}.")
+
+
+def _settings_for(layout: WallLayout, features: int) -> Sequence[_Settings]:
+    """The attempts in turn. `features` counts the points at which a size is asked for.
+
+    Netgen may hang where curved surfaces touch on a seam. So the first attempt at such walls gets little time, and is
+    repeated with the seams elsewhere.
+    """
+    if layout.frame.dimension < 3 or layout.is_straight or layout.statement.mesh is not None:
+        return _ATTEMPTS
+    first, *others = _ATTEMPTS
+    seconds = _PATIENCE + _PATIENCE_EACH * (len(layout.recipes) + features / _FEATURES_AS_A_WALL)
+    return [replace(first, seconds=seconds), replace(first, turn=_FIRST_TURN), *others]
 
 
 def _from_levels(layout: WallLayout, size: float, sizes: tuple[Floats, Floats], tick: Callable[[], None]) -> CoarseMesh:
@@ -121,8 +143,9 @@ def _unfolded(
 
     `size` is the largest element's, and `tick` is called while the mesher works, so that it can be stopped.
     """
+    most = math.inf  # folded cells after the last round
     for least in _LEAST_DETERMINANTS:
-        mesh = isolated_mesh(partial(_generate, layout, size, sizes, settings), tick)
+        mesh = isolated_mesh(partial(_generate, layout, size, sizes, settings), tick, settings.seconds)
         if layout.is_straight:
             coarse = CoarseMesh.of(mesh)
             _check_volume(layout, coarse.cells)
@@ -132,8 +155,9 @@ def _unfolded(
         if not len(folded := _faulty_cells(cells, least)):
             _check_volume(layout, cells)
             return CoarseMesh.of(mesh)
-        if len(folded) > _WIDESPREAD * len(volumes):
+        if len(folded) > min(_WIDESPREAD * len(volumes), most):  # smaller elements would not help
             break
+        most = 2 * len(folded)
         corners = mesh.Coordinates()[cells.blocks[0].vertices[folded]]
         places = np.concatenate([centres[folded, None], (corners + centres[folded, None]) / 2], axis=1)
         smaller = np.repeat(_SHRINK * cells.sizes[folded], places.shape[1])
@@ -159,24 +183,31 @@ def _faulty_cells(cells: CurvedMesh, least: float) -> Indices:
 def _check_volume(layout: WallLayout, cells: CurvedMesh) -> None:
     """Raises MeshingFailure unless the cells have the volume that quadrature over the regions' inequalities gives.
 
-    Both volumes are sums of quadrature weights: `cover` is a quick rule over the domain, and `quadrature` a slower one
-    with many points.
+    `cover` is a quick rule over the domain.
     """
     statement = layout.statement
     if not statement.regions:
         return
     built = cell_rule(cells, 0).weights.sum() * layout.frame.scale.prod()
-    place = domain_of(statement).over(statement.space)
-    true = place.cover()[2].sum()
+    true = domain_of(statement).over(statement.space).cover()[2].sum()
     if abs(built - true) > _VOLUME_TOLERANCE * true:  # that quick rule may be at fault, as at the tip of a cone
-        true = place.quadrature(_VOLUME_POINTS).weights.sum()
+        true = _careful_volume(statement)
     if not abs(built - true) <= _VOLUME_TOLERANCE * true:
         raise MeshingFailure(f"the mesh's volume is {built / true:.4g} times the true one")
 
 
+@lru_cache(maxsize=1)
+def _careful_volume(statement: Statement) -> float:
+    """The domain's volume by a rule of higher order, which all attempts at a mesh share."""
+    place = domain_of(statement).over(statement.space)
+    is_fine = len(place.cover()[2]) > _MANY_BOXES
+    return float(place.quadrature(_FEW_POINTS if is_fine else _VOLUME_POINTS).weights.sum())
+
+
 def _generate(layout: WallLayout, size: float, features: tuple[Floats, Floats], settings: _Settings) -> Any:
     """Netgen's mesh of the layout, with the local sizes of `features`. This runs in the child process."""
-    cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
+    with seams_turned(settings.turn):
+        cells = Arrangement(layout, _cad_cells(layout), roomy=settings.merged).cells(settings.merged)
     shape = _with_periods(layout, _with_places(layout, cells))
     if layout.frame.dimension == 3 and not layout.is_straight:
         refine_small_faces(shape)

@@ -35,7 +35,7 @@ from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, CurvedMesh
 
 Sizes = tuple[Floats, Floats]  # points, and the size that elements should have at each
 
-_SIZE = 0.6  # of the least radius of curvature: cubic elements then lie within about 1e-5 of a surface
+_SIZE = 0.6  # of the least radius of curvature: cubic elements then lie about 1e-4 from a surface
 _LEAST_DETERMINANT = 0.05  # of its mean in an element, which leaves a margin for curving to other orders
 _ROUNDS = 8  # of cutting, each with smaller elements where the last failed
 _MOST_CELLS = 300_000  # in the whole box: with more, the solve would not fit in memory

@@ -4,7 +4,9 @@ A wall is a curve or surface that the mesh must follow. A sheet is a plane in sp
 coordinates. All lengths are scaled so that the domain's box has unit size.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,6 +21,21 @@ Recipe = Callable[[], Topology]
 
 REACH = 2.0  # from the middle of a box of unit size, this is well outside it
 _SECTORS = 3  # of a revolved surface: Netgen cannot mesh the tip of a cone that is all one face
+SKEW = np.array([0.83, 0.47, 0.29])  # a direction that lies along no wall that anybody would write
+_TURN = ContextVar("turn", default=0.0)
+
+
+@contextmanager
+def seams_turned(angle: float) -> Iterator[None]:
+    """Meanwhile circles and spheres are made turned by so many radians, which moves only their seams and poles.
+
+    Those otherwise lie along the axes, just where other walls tend to touch or cross.
+    """
+    token = _TURN.set(angle)
+    try:
+        yield
+    finally:
+        _TURN.reset(token)
 
 
 @dataclass(frozen=True)
@@ -74,14 +91,22 @@ def plane(point: Floats, normal: Floats) -> Topology:
 def ellipse(sheet: WorkingPlane, centre: Floats, axes: Floats, radii: Floats) -> Topology:
     """An ellipse or a circle, whose axes are the rows of `axes`."""
     if np.ptp(radii) < ACCURACY:
-        return sheet.workplane(centre, np.array([1.0, 0.0])).Circle(radii[0]).Wire().edges[0]
+        return (
+            sheet.workplane(centre, np.array([np.cos(_TURN.get()), np.sin(_TURN.get())]))
+            .Circle(radii[0])
+            .Wire()
+            .edges[0]
+        )
     return sheet.workplane(centre, axes[0]).Ellipse(*radii).Wire().edges[0]
 
 
 def ellipsoid(centre: Floats, axes: Floats, radii: Floats) -> Topology:
     """The surface of an ellipsoid or a sphere, whose axes are the rows of `axes`."""
     if np.ptp(radii) < ACCURACY:
-        return occ.Compound(list(occ.Sphere(occ.Pnt(*centre), radii[0]).faces))
+        sphere = occ.Sphere(occ.Pnt(*centre), radii[0])
+        if angle := _TURN.get():
+            sphere = sphere.Rotate(occ.Axis(occ.Pnt(*centre), occ.Dir(*SKEW)), np.degrees(angle))
+        return occ.Compound(list(sphere.faces))
     frame = occ.Axes(occ.Pnt(*centre), n=occ.Dir(*axes[0]), h=occ.Dir(*axes[1]))
     return occ.Compound(list(occ.Ellipsoid(frame, *radii).faces))
 
