@@ -160,7 +160,8 @@ class _GridMap:
             shading: Artist = plot.pcolormesh(horizontal, vertical, values, shading="gouraud", **style)
         else:
             shading = plot.contourf(horizontal, vertical, values, levels, extend="both", **style)
-        shading.set_rasterized(True)
+        shading.set_zorder(-1)  # before matplotlib 3.11, contours can be rasterised only by their depth
+        plot.set_rasterization_zorder(0)
         for level in levels_bounding(view.statement, view.quantity.expression):
             heights = evaluate(
                 view.statement, level, view.quantity.solution.fields, {**view.fixed, **open_mesh(self._axes)}
