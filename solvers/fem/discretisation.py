@@ -32,7 +32,7 @@ from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.plan import Role
 from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, is_kink, nonlocal_terms
+from pdsl.language.symbols import JetVariable, is_kink, jet_variables, nonlocal_terms
 from pdsl.numerics.polynomials import Nodes
 from pdsl.results.work import Work
 from pdsl.solvers.discretisation.interface import Indicators, Unresolved
@@ -275,7 +275,18 @@ class Galerkin(GalerkinStates):
         return self.on(self.form, recipe) if recipe else None
 
     def at_defects(self, defects: Sequence[Defect]) -> Self:
-        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance."""
+        """Returns the equations on a mesh refined at the defects: the boxes in which an answer failed to balance.
+
+        In a plane, a condition that fails on a field which a stream carries shows a layer at an outlet. It gets layers.
+        """
+        recipe = self.mesh.recipe
+        carried = {test.field for part in self.form.equations if part.active is not None for test in part.terms}
+        conditions = [self.plan.statement.conditions[number] for number in self.plan.conditions]
+        failed = [own for own in conditions if any(own is defect.relation for defect in defects)]
+        at_outlets = [own for own in failed if any(jet.field in carried for jet in jet_variables(own.residual))]
+        walls = {side.piece.name for own in at_outlets for side in self.form.mesh.pieces_of(own)} - set(recipe.walls)
+        if walls and self.mesh.dimension == 2:
+            return self.on(self.form, replace(recipe, walls=(*recipe.walls, *sorted(walls))))
         return self._cut(cells_at_defects(self.mesh, defects))
 
     def resolving(self, waves: Mapping[str, float], places: Mapping[str, Floats] | None = None) -> Self:

@@ -78,6 +78,8 @@ def lowered_integrals(materials: Materials, term: Expr) -> list[MeshIntegral] | 
     facets = facets_of(materials, term.surface)
     if facets is None:
         return [_through_cells(materials, weighted * term.where, statement.parts[term.surface])]
+    if statement.system != "cartesian":  # an axis has no area, and a hoop strain there is 0/0
+        facets = facets[~in_plane(statement, facets, "r", 0.0)]
     weighted = with_true_normals(statement, weighted)
     return [MeshIntegral(own, weighted, where) for own, where in by_side_of_levels(materials, facets, term.where)]
 

@@ -81,7 +81,7 @@ class NearlyIncompressible:
 
     @cached_property
     def volume_change(self) -> tuple[Expr, Expr] | None:
-        """At finite strain, the smallest term through which most of the modulus acts, and the factor that it has.
+        """At finite strain, the largest term through which most of the modulus acts, and the factor that it has.
 
         None if the stresses are linear in the strains, or if there is no such term.
         """
@@ -90,11 +90,11 @@ class NearlyIncompressible:
         if symbols_in(modulus).isdisjoint(self.strains):
             return None
         shared = set.intersection(*(set(preorder_traversal(stress)) for stress in self._normal_stresses))
-        terms = list(ordered(term for term in shared if symbols_in(term) >= set(self.strains)))
+        terms = list(ordered(term for term in shared if symbols_in(term) >= set(self.strains)))[::-1]
         shares = np.array([self._stiffness_without(term, total) for term in terms])
         if not (shares < _MINOR).any():
             return None
-        term = terms[np.argmax(shares <= 2 * shares.min())]
+        term = terms[np.argmax(shares <= np.sqrt(_MINOR * shares.min()))]  # nearer to the best than to the worst
         stand_in = Dummy(real=True)
         factor = partial(total.xreplace({term: stand_in}), stand_in).xreplace({stand_in: term})
         return term, self._undeformed(factor)
