@@ -18,12 +18,12 @@ from itertools import product
 from typing import NamedTuple
 
 import numpy as np
-from sympy import Expr
+from sympy import Add, Expr, Mul
 
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.point import Point
-from pdsl.compiler.weak.algebra import symbols_in
+from pdsl.compiler.weak.algebra import substitute, symbols_in
 from pdsl.compiler.weak.conditions import PENALTY
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.form import Integrand, WeakForm
@@ -46,6 +46,7 @@ _POINTS = 5  # along each axis of a cell: no more than the coarsest rule has
 _INSET = 1e-6  # of a cell, so that its lattice is on its own side of an interface
 _LINE = np.linspace(_INSET, 1 - _INSET, _POINTS)
 RAMPS_PER_DEGREE = 4  # of a front, that a cell may span: points of its dense rule then fall on each
+_OVER_R = " over r#"  # ends the name that stands for a field divided by the radius
 _SMALLEST = 1e-6  # of the domain: a smaller cell lies at a singular place, which no refinement would make smooth
 
 
@@ -61,14 +62,36 @@ class _Watch(NamedTuple):
 def _watches(form: WeakForm) -> list[_Watch]:
     """One for the volume and one for each integrand on a surface, unless it has no term that could hide a peak."""
     statement = form.plan.statement
-    in_volume = [term for own in form.plan.forms.values() for term in (own.source, *own.flux)]
+    # The constraint on a solid's volume is zero but for its error, in which every ripple would pass for a peak.
+    equations = [own for name, own in form.plan.forms.items() if name in statement.fields]
+    in_volume = [term for own in equations for term in (_weighted(form, own.source), *own.flux)]
     surfaces = [part for part in (*form.equations, *form.constraints) if part.sign is not None]
     found = []
     for terms, surface in [(in_volume, None), *((list(part.terms.values()), part) for part in surfaces)]:
+        terms = [substitute(term, _hoop_strains(form)) for term in terms]
         inputs = _inputs(form, terms)
         if check := ResolutionCheck(statement, terms, inputs):
             found.append(_Watch(check, inputs, surface))
     return found
+
+
+def _weighted(form: WeakForm, source: Expr) -> Expr:
+    """A source, in which each term that divides by the radius is multiplied by the weight that cancels that."""
+    weight = form.plan.weight
+    return Add(*(term * weight if 1 / weight in Mul.make_args(term) else term for term in Add.make_args(source)))
+
+
+def _hoop_strains(form: WeakForm) -> dict[Expr, Expr]:
+    """For the radial component u of each vector about an axis, r times a symbol that stands for u/r.
+
+    Intervals of u and of r would not show that their quotient is smooth.
+    """
+    statement = form.plan.statement
+    if statement.system == "cartesian" or "r" not in statement.space:
+        return {}
+    radial = {vector[statement.space.index("r")] for vector in statement.tensors.values()}
+    names = [name for name in form.plan.forms if JetVariable(name).symbol in radial]
+    return {JetVariable(name).symbol: symbol("r") * JetVariable(name + _OVER_R).symbol for name in names}
 
 
 def _inputs(form: WeakForm, terms: Sequence[Expr]) -> list[Expr]:
@@ -136,7 +159,11 @@ class Lattices:
             rows = self._normals[None, :, list(map(normal, grid)).index(atom)]
         elif atom == PENALTY:  # which only multiplies a condition
             rows = np.ones((1, 1))
-        elif jet := JetVariable.of(atom):
+        elif (jet := JetVariable.of(atom)) and jet.field.endswith(_OVER_R):
+            radii = self._points.positions[:, grid.index("r")]
+            with np.errstate(all="ignore"):  # a facet may lie on the axis
+                rows = self._jet_values(JetVariable(jet.field.removesuffix(_OVER_R)), point) / radii
+        elif jet:
             rows = self._jet_values(jet, point)
         else:
             rows = self._assembler.functional_values(point)[atom][:, None]

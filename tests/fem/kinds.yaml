@@ -280,3 +280,31 @@ flow_in_a_cube:
   exact: {u: y^2, p: 2*(x + y + z)}
   tol: 1.0e-3
   size: 0.5
+buoyant_flow_in_a_cube:
+  domain: {x: [0, 1], y: [0, 1], z: [0, 1]}
+  fields: [u, v, w, p, T]
+  define: {U: [u, v, w], W: [y^2, z, x]}
+  equations:
+    - dot(grad(U), U) + grad(p) - laplace(U)/10 - [0, 0, T] = dot(grad(W), W) - laplace(W)/10 + [1, 0, -x*y]
+    - div(U) = 0
+    - dot(U, grad(T)) - laplace(T)/10 = dot(W, grad(x*y))
+  conditions: [U = W on boundary, T = x*y on boundary, "p(0, 0, 0) = 0"]
+  exact: {u: y^2, p: x, T: x*y}
+  tol: 1.0e-2
+  size: 1
+thin_plate_of_mindlin:
+  domain: {x: [-1, 1], y: [-1, 1]}
+  region: {rim: x^2 + y^2 < 1}
+  fields: [w, a, b]
+  define: {R: [a, b], Q: 3.5e6*(grad(w) - R), M: 0.7*sym(grad(R)) + 0.3*div(R)*identity, s: 1 - x^2 - y^2}
+  equations: [div(Q) + 1 = 0, div(M) + Q = 0]
+  conditions: [w = 0 on rim, R = 0 on rim]
+  exact: {w: s^2/64 + s/14e6, a: -x*s/16}
+flow_along_a_pipe:
+  domain: {r: [0, 1], z: [0, 5]}
+  coordinates: cylindrical
+  fields: [u, w, p]
+  define: {U: [u, w]}
+  equations: ["100*dot(grad(U), U) = div(2*sym(grad(U)) - p*identity)", div(U) = 0]
+  conditions: ["U(1, z) = 0", "U(r, 0) = [0, 1 - r^2]", "u(r, 5) = 0", "p(r, 5) = 0"]
+  exact: {w: 1 - r^2, p: 4*(5 - z)}

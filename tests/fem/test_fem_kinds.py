@@ -19,6 +19,7 @@ SLOW = {
     "power_law_flux",
     "heat_with_data_that_change",
     "flow_in_a_cube",
+    "buoyant_flow_in_a_cube",
     "flow_that_speeds_up",
 }
 ROUNDING = 1e-7  # what a penalty or a thin part leaves, and two passes may share

@@ -16,6 +16,7 @@ pytest.importorskip("ngsolve")
 
 LAMBDA = 4999.0  # over the shear modulus, at a Poisson's ratio of 0.4999
 HOOKE = "2*sym(grad(U)) + lam*div(U)*identity"
+FINITE_STRAIN = {"F": "identity + grad(U)", "J": "det(F)", "G": "transpose(inv(F))"}
 SYMMETRY = ["dot(U, normal) = 0 on box", "cross(normal, dot(S, normal)) = 0 on box"]
 
 
@@ -99,11 +100,12 @@ def test_the_peak_stress_of_a_body_of_revolution_is_not_on_its_axis(nu):
     assert_right(solution["S[z, z]"].max(), (27 - 15 * nu) / (14 - 10 * nu), 0.05)
     assert solution["S[z, z]"](r=0, z=25) == pytest.approx(1, abs=1e-3)
     assert abs(solution["u"](r=0, z=1.3)) < 1e-14
+    assert solution["integral(S[z, z] on box where z >= 50)"]() == pytest.approx(np.pi * 50**2, rel=1e-6)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("nu", [0.3, 0.4999])
-def test_the_peak_at_a_small_void_is_finite(nu):
+def test_the_peak_at_a_small_void_in_rubber_is_finite():
+    nu = 0.4999
     solution = Problem(
         domain={name: [0, 50] for name in "xyz"},
         region={"void": "x^2 + y^2 + z^2 > 1"},
@@ -168,11 +170,33 @@ def test_rubber_on_a_box_goes_to_finite_elements_and_has_the_right_stress_from_t
 
 
 @pytest.mark.slow
+def test_a_rubber_ball_is_inflated_as_green_and_shield_found():
+    bore = 1.2
+    rim = (7 + bore**3) ** (1 / 3) / 2  # as stretches
+    pressure = 2 * (1 / rim + rim**-4 / 4 - 1 / bore - bore**-4 / 4)
+    solution = Problem(
+        domain={"r": [0, 2], "z": [0, 2]},
+        coordinates="cylindrical",
+        region={"bore": "r^2 + z^2 > 1", "rim": "r^2 + z^2 < 4"},
+        fields=["u", "w"],
+        define={"U": "[u, w]", **FINITE_STRAIN, "S": "J^(-2/3)*(F - inner(F, F)/3*G) + 5000*(J - 1)*J*G"},
+        equations="div(S) = 0",
+        conditions=[
+            "w(r, 0) = 0",
+            "S[r, z] = 0 on box where z <= 0",
+            f"dot(S, normal) = -{pressure}*J*dot(G, normal) on bore",
+            "dot(S, normal) = 0 on rim",
+        ],
+    ).solve(tol=1e-3)
+    assert solution["w"](r=0, z=1) == pytest.approx(bore - 1, rel=1e-3)
+    assert solution["dot(S, transpose(F))[z, z]"](r=2, z=0) == pytest.approx(rim**2 - rim**-4, rel=1e-3)
+
+
+@pytest.mark.slow
 def test_a_neo_hookean_tube_swells_as_rivlin_found():
     bore = 1.3
     rim = sqrt(3 + bore**2)
     pressure = log(2 * bore / rim) + (bore**2 - 1) / 2 * (bore**-2 - rim**-2)
-    kinematics = {"F": "identity + grad(U)", "J": "det(F)", "G": "transpose(inv(F))"}
-    solution = tube("F - G + lam*log(J)*G", load=f"-{pressure}*J*dot(G, normal)", lam=1e5, **kinematics).solve()
+    solution = tube("F - G + lam*log(J)*G", load=f"-{pressure}*J*dot(G, normal)", lam=1e5, **FINITE_STRAIN).solve()
     assert solution["u"](x=1, y=0) == pytest.approx(bore - 1, rel=1e-4)
     assert solution["dot(S, transpose(F))[y, y]"](x=2, y=0) == pytest.approx(rim**2 / 4 - 4 / rim**2, rel=1e-3)

@@ -38,6 +38,7 @@ from pdsl.numerics.point_sets import kronecker_points
 _STIFF = 16
 _COUPLED = 0.5  # the least squared cosine between the gradients of two normal stresses, which is 1 for rubber
 _MINOR = 0.2  # of the bulk modulus: a few times the shear modulus, at that stiffness
+_ALIKE = 0.01  # of it too: terms that leave stiffnesses so close to each other serve equally well
 _STRAIN = 0.3  # the largest component of a strain at which a law shows that it is not linear
 _SAMPLES = 128  # points of the box at which stiffnesses are compared, beside one in each material
 
@@ -94,7 +95,7 @@ class NearlyIncompressible:
         shares = np.array([self._stiffness_without(term, total) for term in terms])
         if not (shares < _MINOR).any():
             return None
-        term = terms[np.argmax(shares <= np.sqrt(_MINOR * shares.min()))]  # nearer to the best than to the worst
+        term = terms[np.argmax(shares < shares.min() + _ALIKE)]
         stand_in = Dummy(real=True)
         factor = partial(total.xreplace({term: stand_in}), stand_in).xreplace({stand_in: term})
         return term, self._undeformed(factor)
