@@ -206,3 +206,10 @@ def test_a_level_that_a_valve_has_stopped_may_creep_on():
     equations = ["h' = valve + max(t - 1.5, 0)", "valve' = 0"]
     problem = in_time(2.5, ["h", "valve"], equations, ["h(0) = 0", "valve(0) = 1"], "valve = 0 when h > 1")
     assert problem.solve()["h"](t=2.5) == approx(1.5)
+
+
+def test_a_counter_tells_when_its_event_came():
+    keys = {"domain": {"t": [0, 5]}, "fields": ["v", "n"], "equations": "v' = 1.01 - v"}
+    solution = Problem(**keys, conditions=["v(0) = 0", "n(0) = 0"], events="v = 0, n = n + 1 when v > 0.5").solve()
+    first = solution["n"].crossing(0.5)
+    assert abs(first.value - np.log(1.01 / 0.51)) <= first.error < 0.01

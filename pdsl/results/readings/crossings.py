@@ -110,7 +110,7 @@ def root_errors(
         """Half the change of the curve from a step before each root to a step after it."""
         return np.abs(excess(np.minimum(roots + step, upper)) - excess(np.maximum(roots - step, lower))) / 2
 
-    at_jump = change(least) > np.maximum(errors, change(_REMOTE * least)) / 2
+    at_jump = change(least) > np.maximum(errors / _DOUBT_GROWTH, change(_REMOTE * least) / 2)
     step = _STEP * (upper - lower)
     with np.errstate(all="ignore"):
         by_slope = np.fmin(_SHORT * errors * step / change(step), _LONGEST_GUESS * (upper - lower))
