@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from pdsl.compiler.audit import Answer, Findings
     from pdsl.solvers.inverse.forward_model import ForwardModel
 
+_LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, since `max_seconds` must be positive
+
 
 class OutOfTime(Exception):
     """`max_seconds` has passed. The driver turns this into a ConvergenceError."""
@@ -43,6 +45,9 @@ class Progress:
     estimates: Mapping[str, float] = field(default_factory=dict)  # a fit's best constants so far
 
 
+Watcher = Callable[[Progress], None] | None  # is told of every step
+
+
 @dataclass(frozen=True)
 class Task:
     """The settings of one solve."""
@@ -59,6 +64,11 @@ class Task:
     def for_method(self, solver: "Solver", statement: Statement) -> "Task":
         """The task with the method's own default for tol, unless the user has given one."""
         return self if self.is_tol_given else replace(self, tol=solver.default_tol(statement))
+
+    @property
+    def seconds_left(self) -> float:
+        """The `max_seconds` for a further solve that must end by this task's deadline."""
+        return max(self.deadline - time.monotonic(), _LEAST_SECONDS)
 
     def tick(self, activity: str) -> None:
         """Call at every step: shows progress, and aborts past the deadline. No other decision may read the clock."""

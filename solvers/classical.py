@@ -87,12 +87,16 @@ class ClassicalSolver(RefiningSolver):
         if self.pass_solver() or not self.adaptive:
             return None
         try:
-            system = self.discretise(statement, task.tol)
-            level = self.level(system, task, task.tol)
-            system = system.for_pass(level, None)
-            return solve_pass(replace(level, plan=system.plan), system).fields
+            return self.fields_of_one_pass(statement, task)
         except (Breakdown, Stalled, Unsupported):
             return None
+
+    def fields_of_one_pass(self, statement: Statement, task: Task) -> Mapping[str, Field]:
+        """The fields of a single pass that aims at the task's tol. Raises Breakdown, Stalled or Unsupported."""
+        system = self.discretise(statement, task.tol)
+        level = self.level(system, task, task.tol)
+        system = system.for_pass(level, None)
+        return solve_pass(replace(level, plan=system.plan), system).fields
 
     def beats_tol_cheaply(self, statement: Statement) -> bool:
         """Whether a far more accurate answer costs little more, as it does in fewer than three dimensions."""

@@ -53,13 +53,10 @@ def first_choice(statement: Statement, method: str | Solver) -> Solver:
         for solver in [*_preferred(statement), *(last() for last in _LAST_RESORTS)]:
             if solver.refusal(statement) is None:
                 return solver
-        reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())
-        raise ProblemError(f"no method can take this problem.{reasons}")
-    solver = method if isinstance(method, Solver) else _named(method)
+        raise refusal_by_all(statement)
+    solver = as_solver(method)
     if why := solver.refusal(statement):
-        able = [f"'{name}'" for name, reason in objections(statement).items() if reason is None]
-        advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
-        raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
+        raise refusal_by(solver, why, statement)
     return solver
 
 
@@ -77,6 +74,19 @@ def second_choice(statement: Statement, failed: Solver) -> Solver | None:
     return next((solver for solver in others if solver.refusal(statement) is None), None)
 
 
+def refusal_by_all(statement: Statement) -> ProblemError:
+    """The error for a problem that no method can take, with each one's objection."""
+    reasons = "".join(f"\n    {name}: {why}" for name, why in objections(statement).items())
+    return ProblemError(f"no method can take this problem.{reasons}")
+
+
+def refusal_by(solver: Solver, why: str, statement: Statement) -> ProblemError:
+    """The error for a problem that the user's own choice of method cannot take, which names those that can."""
+    able = [f"'{name}'" for name, reason in objections(statement).items() if reason is None]
+    advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
+    return ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
+
+
 def reference_for(statement: Statement) -> Solver | None:
     """The method whose checked answer judges a network's on this problem, if any can take it."""
     references = (solver.as_reference() for solver in _preferred(statement))
@@ -90,10 +100,12 @@ def _preferred(statement: Statement) -> list[Solver]:
     return [solver for _, solver in sorted(stated, key=lambda pair: -pair[0])]
 
 
-def _named(name: object) -> Solver:
-    """The method of that name with its default options. Raises ProblemError, with a hint, if there is none."""
-    if isinstance(name, str) and name in METHODS:
-        return METHODS[name]()
+def as_solver(method: object) -> Solver:
+    """The solver itself, or the one of that name with its default options. Raises ProblemError if there is none."""
+    if isinstance(method, Solver):
+        return method
+    if isinstance(method, str) and method in METHODS:
+        return METHODS[method]()
     known = ["auto", *METHODS]
-    hint = "".join(f" Did you mean '{match}'?" for match in get_close_matches(str(name).lower(), known, 1))
-    raise ProblemError(f"unknown method {name!r}.{hint} The methods are {', '.join(known)}.")
+    hint = "".join(f" Did you mean '{match}'?" for match in get_close_matches(str(method).lower(), known, 1))
+    raise ProblemError(f"unknown method {method!r}.{hint} The methods are {', '.join(known)}.")

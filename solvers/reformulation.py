@@ -5,7 +5,6 @@ fit or a batch gets a `Reformulated` solver for it, and so solves the whole prob
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
@@ -18,16 +17,12 @@ from pdsl.language.statement import Statement
 from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
 from pdsl.solvers import methods
-from pdsl.solvers.base import Candidates, Progress, Solver, Task
+from pdsl.solvers.base import Candidates, Solver, Task, Watcher
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.eigen.lowering import eigenproblem_of
 from pdsl.solvers.eigen.modes import check_request, checked_modes
 from pdsl.solvers.open_ends.on_box import BoxSolver, solve_on_box
 from pdsl.solvers.open_ends.truncation import solve_unbounded
-
-Watcher = Callable[[Progress], None] | None
-
-_LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
 
 @dataclass(frozen=True)
@@ -88,21 +83,10 @@ def choose(statement: Statement, method: str | Solver) -> Reformulated:
         return Reformulated(method, methods.choose(_plain(statement), method))
     if statement.moving:
         raise ProblemError("an eigenproblem cannot have a bound that moves, or that is to be found.")
-    solver = methods.choose(_plain(statement), method) if method == "auto" else _as_solver(method)
+    solver = methods.choose(_plain(statement), method) if method == "auto" else methods.as_solver(method)
     if why := _refusal(solver, statement):
-        reasons = objections(statement)
-        if method == "auto":
-            raise ProblemError(
-                "no method can take this problem." + "".join(f"\n    {n}: {r}" for n, r in reasons.items())
-            )
-        able = [f"'{name}'" for name, reason in reasons.items() if reason is None]
-        advice = f"Use method {' or '.join(able)}." if able else "No other method can either."
-        raise ProblemError(f"{solver.name} cannot take this problem: {why}. {advice}")
+        raise methods.refusal_by_all(statement) if method == "auto" else methods.refusal_by(solver, why, statement)
     return Reformulated(solver, solver)
-
-
-def _as_solver(method: str | Solver) -> Solver:
-    return method if isinstance(method, Solver) else methods._named(method)
 
 
 def solve(
@@ -132,9 +116,13 @@ def _solution(statement: Statement, method: str | Solver, task: Task, progress: 
     given = method.method if isinstance(method, Reformulated) else method
 
     def on_box(mapping: CoordinateMap, tol: float) -> list[Solution]:
-        seconds = max(task.deadline - time.monotonic(), _LEAST_SECONDS)
         own = defaults.TOL if tol == task.tol and not task.is_tol_given else tol  # which a method may replace
-        settings: dict[str, Any] = {"tol": own, "seed": task.seed, "max_seconds": seconds, "device": task.device}
+        settings: dict[str, Any] = {
+            "tol": own,
+            "seed": task.seed,
+            "max_seconds": task.seconds_left,
+            "device": task.device,
+        }
         return [solve_plain(mapping.boxed, given, progress=progress, **settings)]
 
     return _over_the_domain(statement, on_box, task)[0]

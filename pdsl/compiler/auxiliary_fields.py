@@ -155,7 +155,7 @@ class _AuxiliaryFields:
         """Adds a field with the equation that it has this value, and returns its symbol."""
         self.fields[name] = coordinates
         residual = JetVariable(name).symbol - value
-        self.equations.append(Relation(residual, residual, coordinates, Frozen(), sympy.S.One, None, origin))
+        self.equations.append(Relation.over(coordinates, residual, origin))
         return JetVariable(name).symbol
 
     def _present(self, expression: Expr, place: Mapping[str, float], origin: Origin) -> Expr:

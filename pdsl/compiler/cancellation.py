@@ -20,9 +20,10 @@ from sympy import Expr
 from pdsl.compiler.delayed_fields import DelayViews
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.frozen_coefficients import with_typical_geometry
 from pdsl.compiler.lengthscales.features import at_its_place, edges_for, feature_edges
 from pdsl.compiler.lengthscales.stratified import nodes_in_every_cell
-from pdsl.compiler.scales import Scale, field_scales, with_typical_geometry
+from pdsl.compiler.scales import Scale, field_scales
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.kernel.evaluator import Kernel

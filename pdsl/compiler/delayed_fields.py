@@ -4,7 +4,7 @@ Each becomes a field of its own, called a view, so that the audit and the other 
 as they do any others. A jet variable is a field or one of its derivatives, taken as a plain symbol.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Self
 
@@ -12,12 +12,12 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
-from pdsl.fields.base import Field, Floats, Record
+from pdsl.fields.base import BroadcastField, Field, Floats, Record
 from pdsl.language.statement import TIME, Frozen, Relation, StateEvent, Statement
 from pdsl.language.symbols import Diff, JetVariable, differentiate, expand_derivatives, jet_variables, symbol
 
 
-class DelayedField(Field):
+class DelayedField(BroadcastField):
     """A field's derivative of some `order` in time, at the earlier time of one delay."""
 
     kind = "delayed"
@@ -29,12 +29,6 @@ class DelayedField(Field):
         self._in_time = (TIME,) * order
         self._delay = delay
         self.coordinates = fields[name].coordinates
-
-    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
-        return self._values(dict(zip(self.coordinates, points)), derivative)
-
-    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
-        return self._values(dict(zip(self.coordinates, np.ix_(*axes))), derivative)
 
     def _values(self, points: Mapping[str, Floats], derivative: tuple[str, ...]) -> Floats:
         """A derivative in space at points that broadcast: the answer's, or before the start the history's."""

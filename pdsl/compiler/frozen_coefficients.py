@@ -1,13 +1,18 @@
 """Frozen coefficients: an expression at one fixed state of the fields, for questions that come before any solve.
 
+Integrals and normals get rough stand-ins too, where only magnitudes are wanted.
+
 A jet variable is a field or one of its derivatives, taken as a plain symbol. `If(level, a, b)` is a where its level is
 positive, and b elsewhere.
 """
 
+from math import prod
+
 import sympy
 from sympy import Expr
 
-from pdsl.language.symbols import If, jet_variables, nonlocal_terms
+from pdsl.language.statement import Statement
+from pdsl.language.symbols import Convolve, If, Integral, SpaceIntegral, jet_variables, nonlocal_terms, normal
 from pdsl.numerics.point_sets import kronecker_points
 
 _FIRST_BRANCH = 0.57  # its weight: not a half, or the two branches of abs would cancel
@@ -34,3 +39,32 @@ def _frozen(node: Expr, state: dict[Expr, Expr]) -> Expr:
     if isinstance(node, If) and jet_variables(node.args[0]):
         return _FIRST_BRANCH * parts[1] + (1 - _FIRST_BRANCH) * parts[2]
     return node.func(*parts)
+
+
+def localised(expression: Expr) -> Expr:
+    """The expression with integrals by the midpoint rule, and without convolutions: enough for magnitudes."""
+    if not expression.has(Integral, Convolve):
+        return expression
+    if expression.func == Convolve:
+        return sympy.S.Zero
+    parts = [localised(part) for part in expression.args]
+    if expression.func != Integral:
+        return expression.func(*parts)
+    integrand, bound, lower, upper = parts
+    return (upper - lower) * integrand.xreplace({bound: (lower + upper) / 2})
+
+
+def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
+    """The expression with a slanting normal, and with uniform integrands over space: enough for magnitudes."""
+    dimensions = len(statement.space)
+    volume = prod(map(statement.length, statement.space))
+
+    def uniform(integrand: Expr, _where: Expr, place: Expr, _space: Expr) -> Expr:
+        """A stand-in for an integral over space or a surface: its integrand times the rough measure of that place."""
+        measure = volume ** (1 - 1 / dimensions) if place.name else volume
+        return integrand * statement.volume_element * measure
+
+    if expression.has(SpaceIntegral):
+        expression = expression.replace(SpaceIntegral, uniform)
+    slanting = {normal(name): sympy.Float(dimensions**-0.5) for name in statement.space}
+    return expression.xreplace(slanting)

@@ -91,7 +91,7 @@ def gradient_flow(statement: Statement) -> GradientFlow:
     ):
         raise NotAGradientFlow("its terms with derivatives or convolutions are not linear")
     _check_flux_form(statement, field)
-    measure = symbol("r") ** {"cartesian": 0, "cylindrical": 1, "spherical": 2}[statement.system]
+    measure = symbol("r") ** statement.radial_power
     quadratic = _quadratic(statement, field, coefficients, measure)
     return GradientFlow(field, linear, force, quadratic, _potential(statement, field, force), measure)
 

@@ -49,7 +49,7 @@ def along_coordinates(statement: Statement, term: SpaceIntegral) -> Expr | None:
 
 def mean_over(statement: Statement, expression: Expr, coordinates: Sequence[str]) -> Expr:
     """The mean over whole intervals, weighted by volume. Holes count neither in the sum nor in the volume."""
-    power = {"cylindrical": 1, "spherical": 2}.get(statement.system, 0) if "r" in coordinates else 0
+    power = statement.radial_power if "r" in coordinates else 0
     volume = symbol("r") ** power
     total = expression * volume
     for name in sorted(coordinates, key=lambda name: name not in statement.moving):  # a moving limit needs its time

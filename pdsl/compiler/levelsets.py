@@ -22,6 +22,7 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Lookup, Minimum, partial, symbol
 from pdsl.numerics.bisection import Boxes
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.intervals import Interval
 
 Indices = NDArray[np.intp]
@@ -62,12 +63,6 @@ class CellPieces:
         """The rows of all the parts, sorted by cell."""
         whole = cls(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(cls)))
         return whole[np.argsort(whole.cell, kind="stable")]
-
-
-def enumerated(counts: Indices) -> tuple[Indices, Indices]:
-    """For groups of these sizes: each member's group, and its rank in it."""
-    group = np.repeat(np.arange(len(counts)), counts)
-    return group, np.arange(len(group)) - (np.cumsum(counts) - counts)[group]
 
 
 def intervals(lower: Floats, upper: Floats) -> list[Interval]:

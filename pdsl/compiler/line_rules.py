@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pdsl.compiler.levelsets import CellPieces, Indices, Mask, SmoothPieces, enumerated
+from pdsl.compiler.levelsets import CellPieces, Indices, Mask, SmoothPieces
 from pdsl.fields.base import Floats
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.polynomials import gauss
 
 _ROOT_STEP_END = 1 / 16  # of a hair: a step of Newton's method that ends it

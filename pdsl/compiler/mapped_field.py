@@ -4,7 +4,7 @@ The `CoordinateMap` says how the two are related. An infinity as a place means a
 field keeps its value there, and whoever shows values to the user masks those.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import lru_cache
 
@@ -12,7 +12,7 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
-from pdsl.fields.base import Field, Floats, Record
+from pdsl.fields.base import BroadcastField, Field, Floats, Record
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.statement import TIME, Frozen, Statement
 from pdsl.language.symbols import JetVariable, jet_variables
@@ -24,7 +24,7 @@ _ROOM = 1e-6  # of a bound's whole move: what is added to a farthest position th
 _CELLS = 16  # at least, along a coordinate that is mapped, since a polynomial in the box is none outside it
 
 
-class MappedField(Field):
+class MappedField(BroadcastField):
     """The field `name` among the `solved` ones, which include any that the bounds follow."""
 
     kind = "mapped"
@@ -34,13 +34,6 @@ class MappedField(Field):
         self.solved = solved
         self.name = name
         self.coordinates = solved[name].coordinates
-
-    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
-        """A derivative at scattered points, given as one flat array for each coordinate."""
-        return self._values(dict(zip(self.coordinates, points)), derivative)
-
-    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
-        return self._values(dict(zip(self.coordinates, np.ix_(*axes))), derivative)
 
     def _values(self, points: Mapping[str, Floats], derivative: tuple[str, ...]) -> Floats:
         """A derivative at points that broadcast."""

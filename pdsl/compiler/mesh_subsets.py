@@ -12,7 +12,7 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.levelsets import Indices, Mask, enumerated
+from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.line_rules import QuadratureRule, gauss_points
 from pdsl.compiler.subsets import ENOUGH, DomainSubset, more_trials
 from pdsl.fields.base import Floats
@@ -20,6 +20,7 @@ from pdsl.geometry.simplices import cell_centres, facet_vertices, on_facets
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import BOUNDARY, NEARNESS, Statement
 from pdsl.language.symbols import Indicator, symbol
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.mesh.boxes import BoxTree
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.quadrature import CellRule, Elements

@@ -14,7 +14,7 @@ from sympy import Expr, S
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.impulses import holds_point_source
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, If, jet_variables, outer_derivatives, partial, symbol
+from pdsl.language.symbols import Diff, If, jet_variables, outer_derivatives, partial
 
 
 class PointSource(NamedTuple):
@@ -53,8 +53,7 @@ def _impulse(statement: Statement, term: Expr) -> tuple[str, float, Expr] | None
     step, coordinate = term.args
     if term.func != Diff or coordinate.name not in statement.space or not isinstance(step, If) or jet_variables(step):
         return None
-    values = {symbol(name): sympy.Float(value) for name, value in statement.parameters.items()}
-    level = step.args[0].xreplace(values)
+    level = step.args[0].xreplace(statement.parameter_values)
     slope = partial(level, coordinate)
     rise = step.args[1] - step.args[2]
     if not (level.free_symbols == {coordinate} and slope.is_number and slope and rise.is_number):

@@ -24,6 +24,7 @@ from pdsl.language.symbols import differentiate, jet_variables, nonlocal_terms
 
 _VANISHING = 1e-2  # of its usual size: a solved numerator is zero only to the solution's accuracy
 _VANISHING_DATA = 1e-13  # and any other to rounding
+_SAMPLES = 64  # which give that size to well within a factor of ten
 
 # Flags the points at which an expression of the solved fields is zero, as far as its estimated error lets one tell.
 ZeroTest = Callable[[Expr, Points], NDArray[np.bool_]]
@@ -86,5 +87,5 @@ class LimitFinder:
 
     def _usual_size(self, expression: Expr) -> float:
         """The largest magnitude at a few dozen points of the domain, against which a numerator counts as zero."""
-        points = domain_of(self.statement).sample(64, np.random.default_rng(0))
+        points = domain_of(self.statement).sample(_SAMPLES, np.random.default_rng(0))
         return float(np.nan_to_num(np.abs(self.values(expression, points))).max())

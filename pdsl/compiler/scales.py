@@ -16,11 +16,10 @@ from functools import lru_cache
 from math import prod
 
 import numpy as np
-import sympy
 from sympy import Expr
 
 from pdsl.compiler.domain import domain_of
-from pdsl.compiler.frozen_coefficients import frozen
+from pdsl.compiler.frozen_coefficients import frozen, localised, with_typical_geometry
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.compiler.lengthscales.grading import grading_of
 from pdsl.compiler.lengthscales.layers import boxed_features, data_layers
@@ -29,7 +28,7 @@ from pdsl.compiler.residuals.sampling import Sampler, SamplingBoxes
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, Integral, JetVariable, SpaceIntegral, jet_variables, normal, partial, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
 
 _SAMPLES = 256  # of each relation's place, which meet any part that is a hundredth of it
 _PER_FEATURE = 24  # further points, for each part that is smaller
@@ -113,9 +112,7 @@ def _named_values(statement: Statement, name: str, conditions: "list[_Balance]")
 
 def _weighted_values(statement: Statement, expression: Expr) -> Floats:
     """Two rows: an expression's values all over the domain, with numbers near 1 for its fields, and their weights."""
-    everywhere = Relation(
-        expression, expression, statement.coordinates, {}, sympy.S.One, None, statement.equations[0].origin
-    )
+    everywhere = Relation.over(statement.coordinates, expression, statement.equations[0].origin)
     points, weights = _points(statement, everywhere)
     with np.errstate(all="ignore"):
         (values,) = Kernel(statement, [frozen(expression)], [*map(symbol, statement.coordinates)])(*points.T)
@@ -265,35 +262,6 @@ def _points(statement: Statement, relation: Relation) -> tuple[Floats, Floats]:
     return Sampler(statement, relation).draw(
         count, random, SamplingBoxes(*np.moveaxis(features, 2, 0)), "random", layers
     )
-
-
-def localised(expression: Expr) -> Expr:
-    """The expression with integrals by the midpoint rule, and without convolutions: enough for magnitudes."""
-    if not expression.has(Integral, Convolve):
-        return expression
-    if expression.func == Convolve:
-        return sympy.S.Zero
-    parts = [localised(part) for part in expression.args]
-    if expression.func != Integral:
-        return expression.func(*parts)
-    integrand, bound, lower, upper = parts
-    return (upper - lower) * integrand.xreplace({bound: (lower + upper) / 2})
-
-
-def with_typical_geometry(statement: Statement, expression: Expr) -> Expr:
-    """The expression with a slanting normal, and with uniform integrands over space: enough for magnitudes."""
-    dimensions = len(statement.space)
-    volume = prod(map(statement.length, statement.space))
-
-    def uniform(integrand: Expr, _where: Expr, place: Expr, _space: Expr) -> Expr:
-        """A stand-in for an integral over space or a surface: its integrand times the rough measure of that place."""
-        measure = volume ** (1 - 1 / dimensions) if place.name else volume
-        return integrand * statement.volume_element * measure
-
-    if expression.has(SpaceIntegral):
-        expression = expression.replace(SpaceIntegral, uniform)
-    slanting = {normal(name): sympy.Float(dimensions**-0.5) for name in statement.space}
-    return expression.xreplace(slanting)
 
 
 def _mean_and_deviation(values: Floats, weights: Floats) -> tuple[float, float]:

@@ -16,13 +16,14 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.cut_cells import ImplicitShape, shape_of
-from pdsl.compiler.levelsets import Indices, Mask, enumerated
+from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.line_rules import QuadratureRule, gauss_points
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, symbol
 from pdsl.numerics.bisection import Boxes
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.point_sets import kronecker_points
 
 _ORDER = 6  # Gauss points along each axis of a cell

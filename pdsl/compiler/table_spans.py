@@ -112,7 +112,7 @@ def _histories(statement: Statement) -> Iterator[Relation]:
 def _of_events(statement: Statement, fields: Mapping[str, Field]) -> Iterator[Relation]:
     """For each event, one that holds its level at all times, and one for each new value just before each jump."""
     for event in statement.events:
-        yield Relation(event.level, event.level, (TIME,), Frozen(), sympy.S.One, None, event.origin)
+        yield Relation.over((TIME,), event.level, event.origin)
         for jet, value in event.assignments:
             if value.has(Lookup):
                 space = tuple(name for name in statement.fields[jet.field] if name != TIME)

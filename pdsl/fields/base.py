@@ -73,6 +73,20 @@ class Field(ABC):
         """The field that `saved` gave this record of."""
 
 
+class BroadcastField(Field):
+    """A field that is computed from others at any points that broadcast, be they scattered or a grid."""
+
+    @abstractmethod
+    def _values(self, points: Mapping[str, Floats], derivative: tuple[str, ...]) -> Floats:
+        """A derivative at points that are given as one array for each coordinate, by name."""
+
+    def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        return self._values(dict(zip(self.coordinates, points)), derivative)
+
+    def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
+        return self._values(dict(zip(self.coordinates, np.ix_(*axes))), derivative)
+
+
 @contextmanager
 def using(network: Callable[..., Any] | None) -> Iterator[None]:
     """Supplies the user's torch module to the fields that are restored meanwhile: a file holds only its numbers."""

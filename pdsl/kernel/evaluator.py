@@ -3,18 +3,16 @@
 `code_generation` writes the expressions as one Python function. That serves every back end, since each binds the names
 of operations to its own library.
 
-A library is a dict of those operations by name. The `Statement` is the parsed problem, which supplies parameters,
-tables and the mesh. An expansion is the cosine series of an unknown function that is being fitted. The extended range
-is that of `Extended` numbers, which carry a separate exponent and so do not overflow. An `Interval` bounds a value on
-each of many boxes, and its slopes bound the derivatives.
+A library, from `libraries`, is a dict of those operations by name.
 
-Besides sympy's nodes there are `If(level, a, b)`, which is a where level > 0 and else b; `Lookup` and `Multilinear`,
-which interpolate tables of one or several arguments; `Indicator`, which is 1 in a volume of the mesh and -1 elsewhere;
-`Series`, a derivative of an expansion; and `Recovered`, which marks a term that loses digits by cancellation and is to
-be evaluated in multiple precision.
+The `Statement` is the parsed problem, which supplies parameters, tables and the mesh. An expansion is the cosine series
+of an unknown function that is being fitted. The extended range is that of `Extended` numbers, which carry a separate
+exponent and so do not overflow. An `Interval` bounds a value on each of many boxes, and its slopes bound the
+derivatives.
+
+`Recovered` marks a term that loses digits by cancellation, and is to be evaluated in multiple precision.
 """
 
-import functools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property, lru_cache, partial
@@ -24,17 +22,16 @@ import numpy as np
 import sympy
 from sympy import Expr
 
-from pdsl.kernel.code_generation import FUNCTIONS, INVERSES, compiled, expansion_symbol, symbols_of
+from pdsl.kernel.code_generation import compiled, expansion_symbol, symbols_of
 from pdsl.kernel.indicators import indicator, indicator_on_intervals, indicator_on_torch
 from pdsl.kernel.interval_forms import for_intervals
+from pdsl.kernel.libraries import interval_library, numpy_library, torch_library
 from pdsl.kernel.multiprecision import precise_values, with_recovery
 from pdsl.language.precise import absorbs_overflow
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import symbol
-from pdsl.numerics import interval_functions
 from pdsl.numerics.extended import extended_interval_library, extended_library, on_plain, plain
 from pdsl.numerics.intervals import Interval
-from pdsl.numerics.multilinear import enclose, interpolate
 
 Array = Any  # a numpy array, a torch tensor, or a number
 Compiled = Callable[..., list[Array]]
@@ -84,7 +81,7 @@ class Kernel:
         if (key := (like.device, like.dtype)) not in self._on_torch:
             defaults = {name: v if callable(v) else like.new_tensor(v) for name, v in self._parameters.items()}
             code, lossy = self._compiled
-            library = _torch_functions(self._tables, like)
+            library = torch_library(self._tables, like)
             library["recovered"] = partial(_recovered_on_torch, self._statement, lossy)
             library["indicator"] = partial(indicator_on_torch, self._statement.mesh)
             # torch cannot tell of an overflow without waiting for the device, so it always takes the extended range.
@@ -118,7 +115,7 @@ class Kernel:
     def _on_numpy(self) -> Compiled:
         """The compiled function, bound to numpy's operations."""
         code, lossy = self._compiled
-        library = _numpy_functions(self._tables)
+        library = numpy_library(self._tables)
         library["recovered"] = partial(_recovered, self._statement, lossy)
         library["indicator"] = partial(indicator, self._statement.mesh)
         return self._guarded(code, library, extended_library)
@@ -129,7 +126,7 @@ class Kernel:
         terms = frozenset(item for item in self._inputs if not item.is_Symbol)
         expressions = tuple(for_intervals(self._statement, part, terms) for part in self._expressions)
         code, _ = compiled(expressions, self._inputs)
-        library = _interval_functions(self._tables)
+        library = interval_library(self._tables)
         library["indicator"] = partial(indicator_on_intervals, self._statement.mesh)
         return self._guarded(code, library, extended_interval_library)
 
@@ -211,73 +208,3 @@ def _recovered_on_torch(
 def _at_guess(orders: Sequence[int], *arguments: Array) -> Array:
     """The expansion of an unknown function that has none yet: zero, in the shape of the arguments."""
     return 0.0 * sum(arguments)
-
-
-def _lookup(xp: Any, tables: Sequence[tuple[Array, Array]]) -> Callable[[int, int, Array], Array]:
-    """The function that gives a table's linear interpolant, or its slope if `order` is 1. `xp` is numpy or torch."""
-
-    def lookup(index: int, order: int, x: Array) -> Array:
-        """Table number `index` at x, or its slope there."""
-        # Beyond its span a table is held constant, so that an iteration may stray there and come back.
-        points, values = tables[index]
-        inside = xp.clip(x, points[0], points[-1])
-        piece = xp.clip(xp.searchsorted(points, inside), 1, len(points) - 1)
-        slope = (values[piece] - values[piece - 1]) / (points[piece] - points[piece - 1])
-        return slope * (x == inside) if order else values[piece - 1] + slope * (inside - points[piece - 1])
-
-    return lookup
-
-
-def _multilinear(interpolant: Callable[..., Array], tables: Sequence[tuple[Array, Array]]) -> Callable[..., Array]:
-    """The function that gives a table of several arguments, by an interpolant of numbers, tensors or intervals."""
-    return lambda index, sizes, orders, *positions: interpolant(tables[index][1].reshape(sizes), orders, positions)
-
-
-def _clip(x: Array, least: float | None, most: float | None) -> Array:
-    """As `np.clip`, but several times quicker on small arrays."""
-    x = x if least is None else np.maximum(x, least)
-    return x if most is None else np.minimum(x, most)
-
-
-@cache
-def _numpy_library() -> dict[str, Any]:
-    """The operations of the code by name, over numpy."""
-    from scipy import special
-
-    library = {name: getattr(np, name) for name in FUNCTIONS}
-    library |= {name: getattr(np, "arc" + name[1:]) for name in INVERSES}
-    library |= {"clip": _clip, "erfcx": special.erfcx}
-    return library | {"erf": special.erf, "erfc": special.erfc, "array": np.asarray, "nan": np.nan, "inf": np.inf}
-
-
-def _numpy_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
-    """The operations over numpy, with interpolation in these tables, each of which is (points, values)."""
-    multilinear = _multilinear(functools.partial(interpolate, np), tables)
-    return _numpy_library() | {"lookup": _lookup(np, tables), "multilinear": multilinear}
-
-
-def _interval_functions(tables: Sequence[tuple[Array, Array]]) -> dict[str, Any]:
-    """The operations of the code by name, over intervals."""
-    on_numbers = _lookup(np, tables)
-
-    def lookup(index: int, order: int, x: Array) -> Array:
-        if isinstance(x, Interval):
-            return interval_functions.interpolated(*tables[index], order, x)
-        return on_numbers(index, order, x)
-
-    library = interval_functions.library() | {"lookup": lookup, "multilinear": _multilinear(enclose, tables)}
-    return library | {"array": lambda value: value, "nan": np.nan, "inf": np.inf}
-
-
-def _torch_functions(tables: Sequence[tuple[Array, Array]], like: Array) -> dict[str, Any]:
-    """The operations of the code by name, over tensors on the device and in the precision of `like`."""
-    import torch
-
-    def array(value: Array) -> Array:
-        return value.contiguous() if torch.is_tensor(value) else like.new_full((), value)
-
-    library = {name: getattr(torch, name) for name in (*FUNCTIONS, *INVERSES, "erf", "erfc", "clip")}
-    library["erfcx"] = torch.special.erfcx
-    tensors = [(like.new_tensor(points), like.new_tensor(values)) for points, values in tables]
-    library["multilinear"] = _multilinear(functools.partial(interpolate, torch), tensors)
-    return library | {"array": array, "lookup": _lookup(torch, tensors), "nan": np.nan, "inf": np.inf}

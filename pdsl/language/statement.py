@@ -74,6 +74,11 @@ class Relation:
     component: tuple[str, ...] = ()  # the coordinates that name it within a tensor, and then any 're' or 'im'
     cuts: tuple[Expr, ...] = ()
 
+    @classmethod
+    def over(cls, free: tuple[str, ...], residual: Expr, origin: Origin) -> "Relation":
+        """The relation `residual = 0` all over these coordinates, with none fixed and no derivative left unexpanded."""
+        return cls(residual, residual, free, Frozen(), S.One, None, origin)
+
 
 @dataclass(frozen=True)
 class StateEvent:
@@ -250,6 +255,11 @@ class Statement:
             return symbol("r") if {"theta", "θ"} & set(self.space) else 2 * pi * symbol("r")
         return S.One
 
+    @property
+    def radial_power(self) -> int:
+        """The power of r in the volume element."""
+        return {"cartesian": 0, "cylindrical": 1, "spherical": 2}[self.system]
+
     def whole_field(self, name: str) -> str:
         """The complex field of which this is a part, or else the field itself."""
         return next((whole for whole, parts in self.complex_fields.items() if name in parts), name)
@@ -261,10 +271,6 @@ class Statement:
     def level(self, surface: str) -> Expr | None:
         """The function that is zero on the boundary of a region or a part. A mesh's surfaces have none."""
         return self.regions.get(surface, self.parts.get(surface))
-
-    def with_unit(self, text: str) -> str:
-        """A name as an axis or a column is headed, such as 'T (degC)'. Any other text stays as it is."""
-        return f"{text} ({self.units[text]})" if text in self.units else text
 
     def length(self, coordinate: str) -> float:
         lower, upper = self.domain[coordinate]

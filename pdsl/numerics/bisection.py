@@ -19,6 +19,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.intervals import Interval, variables
 
 Floats = NDArray[np.float64]
@@ -28,7 +29,7 @@ MOST_BOXES = 1_000_000  # examined in all: a second or two
 _CHUNK = 20_000  # boxes examined at once, which bounds the memory of their enclosures
 _TIGHTNESS = 0.005  # of a function's range: how far a bound on it may lie beyond a value that was met
 _EXTREME_BOXES = 4000  # a few milliseconds, after which the enclosures stand for the extremes
-_NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
+NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
 
 _WATCH: ContextVar[Callable[[], None]] = ContextVar("watch", default=lambda: None)
 
@@ -107,8 +108,7 @@ class Boxes:
         boxes = self
         for axis in np.flatnonzero(axes.any(axis=0)):
             counts = np.where(axes[:, axis], parts, 1)
-            parent = np.repeat(np.arange(len(boxes)), counts)
-            index = np.arange(len(parent)) - (np.cumsum(counts) - counts)[parent]
+            parent, index = enumerated(counts)
             boxes, axes = boxes[parent], axes[parent]
             start = boxes.lower[:, axis].copy()
             step = boxes.widths[:, axis] / parts
@@ -143,7 +143,7 @@ def bisect(
     """
     if smallest is None:
         reach = np.maximum(np.abs(boxes.lower), np.abs(boxes.upper)).max(axis=0, initial=0.0)
-        smallest = _NARROWEST * np.spacing(reach)
+        smallest = NARROWEST * np.spacing(reach)
     settled = [boxes[:0]]
     narrowest = [boxes[:0]]
 
@@ -191,7 +191,7 @@ def extremes(boxes: Boxes, survey: Callable[[Boxes], tuple[Interval, ArrayLike]]
         nonlocal least, most
         bounds, values = survey(chunk)
         least, most = _finite_hull([least, most], values)
-        slack = _TIGHTNESS * (most - least) + _NARROWEST * np.spacing(max(abs(least), abs(most)))
+        slack = _TIGHTNESS * (most - least) + NARROWEST * np.spacing(max(abs(least), abs(most)))
         lower, upper = (np.broadcast_to(end, len(chunk)) for end in (bounds.lower, bounds.upper))
         beyond = (lower < least - slack) | (upper > most + slack)
         enclosures.extend([lower[~beyond], upper[~beyond]])
@@ -204,7 +204,7 @@ def extremes(boxes: Boxes, survey: Callable[[Boxes], tuple[Interval, ArrayLike]]
         enclosures += [np.ravel(bounds.lower), np.ravel(bounds.upper)]
     lower, upper = _finite_hull([least, most], *enclosures)
     # An enclosure is rounded outward, which would push a bound such as 0 across a singularity.
-    rounding = _NARROWEST * np.spacing(max(abs(least), abs(most)))
+    rounding = NARROWEST * np.spacing(max(abs(least), abs(most)))
     lower = least if least - lower < rounding else lower
     upper = most if upper - most < rounding else upper
     return Extremes((lower, upper), (least, most))

@@ -21,6 +21,7 @@ from typing import Any
 import numpy as np
 
 from pdsl.numerics.arrays import join, like, on_host, zeros
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.polynomials import Floats
 
 Array = Any
@@ -344,8 +345,7 @@ class _Output:
         `terms` are those of the dense output, as (terms, variables, copies, runs).
         """
         first, last = np.searchsorted(self.reach, [starts, starts + steps], "right")
-        counts = (last - first) * good
-        runs = np.repeat(np.arange(len(starts)), counts)
-        places = np.arange(len(runs)) + (first + counts - np.cumsum(counts))[runs]
+        runs, ranks = enumerated((last - first) * good)
+        places = first[runs] + ranks
         basis = _polynomials((self.times[places] - starts[runs]) / steps[runs])
         self.result[runs, places] = np.einsum("np,pvcn->nvc", basis, terms[:, self.kept][..., runs])

@@ -12,6 +12,8 @@ from numpy.polynomial import legendre
 from numpy.typing import NDArray
 from scipy.special import eval_legendre
 
+from pdsl.numerics.groups import enumerated
+
 Floats = NDArray[np.float64]
 Nodes = tuple[float, ...]
 _FEW_POINTS = 100  # for which a loop over degrees costs more than starting each degree afresh
@@ -27,8 +29,7 @@ def gauss(count: int) -> tuple[Floats, Floats]:
 def subdivided(edges: Floats, counts: Iterable[float]) -> Floats:
     """The edges with each interval cut into its count of equal parts."""
     parts = np.fromiter(counts, float, len(edges) - 1).astype(int)
-    interval = np.repeat(np.arange(len(parts)), parts)
-    within = np.arange(len(interval)) - (np.cumsum(parts) - parts)[interval]
+    interval, within = enumerated(parts)
     return np.append(within * (np.diff(edges)[interval] / parts[interval]) + edges[interval], edges[-1:])
 
 

@@ -58,9 +58,8 @@ class ParameterEstimate:
     def rounded(self, value: float) -> str:
         """A value with the digits that the error leaves meaningful."""
         digits = 4
-        if (
-            value and math.isfinite(value) and self.determined and 0 < self.stderr < math.inf
-        ):  # down to the error's second digit
+        if value and math.isfinite(value) and self.determined and 0 < self.stderr < math.inf:
+            # Down to the error's second digit.
             digits = math.floor(math.log10(abs(value))) - math.floor(math.log10(self.stderr)) + 2
         digits = min(max(digits, 2), sys.float_info.dig)
         return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".")

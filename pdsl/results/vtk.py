@@ -20,7 +20,7 @@ from numpy.typing import ArrayLike
 from pdsl.compiler.evaluation import coordinates_of, inside
 from pdsl.fields.base import Floats
 from pdsl.language.build import parse_components
-from pdsl.language.derived_units import unit_label
+from pdsl.language.derived_units import unit_label, with_unit
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import JetVariable, nonlocal_terms
@@ -185,7 +185,7 @@ def _write_mesh(target: Path, grid: Tessellation, arrays: Mapping[str, Floats]) 
     # The nodes have no name to carry a unit, so their coordinates are arrays too.
     places = grid.coordinates({})
     with_units = [name for name in grid.names if name in grid.statement.units]
-    arrays = {**arrays, **{grid.statement.with_unit(name): places[name] for name in with_units}}
+    arrays = {**arrays, **{with_unit(grid.statement, name): places[name] for name in with_units}}
     named = {_array_name(name, is_legacy): values for name, values in arrays.items()}
     mesh = meshio.Mesh(_padded(grid.cartesian), [(_CELL_TYPES[dimension, cells.shape[1]], cells)], point_data=named)
     with replacing(target) as draft:

@@ -253,7 +253,7 @@ def _difference_quotients(total: _WeightedSum, index: int, task: Task) -> tuple[
         except ProblemError:  # as for a length below zero
             return np.full(len(weights), np.nan)
         task.tick("differentiating")
-        fields = solve(statement, batch.method, tol=task.tol, max_seconds=task.deadline - time.monotonic()).fields
+        fields = solve(statement, batch.method, tol=task.tol, max_seconds=task.seconds_left).fields
         output = OutputPoints(statement, batch.axes)
         return total.terms({field: output.values_of(field, fields[field]) for field in total.weights})
 

@@ -31,7 +31,6 @@ from pdsl.solvers.solving import solve
 
 _WORTH_WORKERS = 6.0  # seconds of work left: a few times what it takes a worker to start
 _POLL_SECONDS = 0.2  # between looks at the deadline, while waiting for a reply
-_LEAST_SECONDS = 1e-3  # `solve` takes only a positive budget
 
 
 @dataclass(frozen=True)
@@ -89,8 +88,7 @@ class SeparateRuns:
     def _settings(self) -> dict[str, Any]:
         """The keywords of `solve`, with the time that is left."""
         task = self.task
-        seconds = max(task.deadline - time.monotonic(), _LEAST_SECONDS)
-        return {"tol": task.tol, "seed": task.seed, "device": task.device, "max_seconds": seconds}
+        return {"tol": task.tol, "seed": task.seed, "device": task.device, "max_seconds": task.seconds_left}
 
     def _replies(
         self, parameters: RunParameters, runs: list[int], axes: Axes

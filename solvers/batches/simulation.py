@@ -10,7 +10,6 @@ from __future__ import annotations
 import json
 import math
 import time
-from collections.abc import Callable
 from concurrent.futures import Executor
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -23,10 +22,11 @@ from pdsl.language.errors import ConvergenceError
 from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
-from pdsl.solvers.base import Progress, Solver, Task
+from pdsl.solvers.base import Progress, Solver, Task, Watcher
 from pdsl.solvers.batches.draws import axes_of, check_ranges, draw, sampled
 from pdsl.solvers.batches.layout import OutputLayout, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
+from pdsl.solvers.batches.outcomes import outcomes
 from pdsl.solvers.batches.parameters import RunParameters, select_runs
 from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
@@ -38,7 +38,6 @@ from pdsl.solvers.settings import make_task
 if TYPE_CHECKING:
     import xarray
 
-Watcher = Callable[[Progress], None] | None
 
 MOST_RUNS = 1e7  # beyond which a count is more likely a slip
 
@@ -47,12 +46,6 @@ _GRID_VALUES = 2e4  # a chunk's runs times the values in a frame, for the same r
 _GRID_RUNS = (8, 64)  # in a chunk: enough to hide the cost of a call, and few enough for `enough_at` to be heard
 _WIDER_ON_A_DEVICE = 8  # times as many runs in a chunk, since there a launch costs more than its arithmetic
 _SEPARATE_RUNS = 256  # in a chunk of runs that are solved one by one, to keep many workers busy
-_DIVERGED = 1e8  # times the usual run's size
-_LEVELLED = 2  # a run that has grown by less than this factor in its last piece has levelled off
-_PIECES = 10  # of a run, whose movements are compared
-_SETTLED = 0.1  # of the greatest movement in a piece of a run
-_FRAMES_OF_A_PIECE = 6  # that show its movement
-_UNEVEN = 1.5  # the power by which they are spaced, so that no period falls on all of them
 
 
 @one_blas_thread()
@@ -140,7 +133,7 @@ def generate(
         simulator.expect(drawn)
         while True:
             values = _filled(simulator, drawn, values, group, enough_at)
-            diverged, settled = _outcomes(values, has_gaps=not statement.is_box or bool(statement.placing))
+            diverged, settled = outcomes(values, has_gaps=not statement.is_box or bool(statement.placing))
             if diverged.all():
                 reason = simulator.solver.failure or "Narrow the ranges, or solve one run to see why."
                 raise ConvergenceError(f"All {len(values)} runs diverged. {reason}")
@@ -188,48 +181,3 @@ def _filled(
         if group.largest(time.monotonic() > enough_at):
             return values[: chunk.stop]
     return values
-
-
-def movement(values: Floats, length: int) -> Floats:
-    """How far each field strays within consecutive pieces of that many frames, as (runs, pieces, fields).
-
-    The last piece ends with the run. A few frames of each piece show it well enough.
-    """
-    ends = np.arange(values.shape[1] - 1, length - 2, -length)[::-1]
-    lags = np.linspace(0, (length - 1) ** (1 / _UNEVEN), _FRAMES_OF_A_PIECE) ** _UNEVEN
-    picks = ends[:, None] - np.unique(lags + 0.5).astype(int)
-    parts = [np.ptp(np.moveaxis(values[block], 1, 0)[picks.T], axis=0) for block in blocks(values)]
-    swings = [part.reshape(*part.shape[:2], -1, part.shape[-1]).mean(2) for part in parts]
-    return np.concatenate(swings, 1).swapaxes(0, 1)
-
-
-def _outcomes(values: Floats, has_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Which runs diverged, and which came to rest. With `has_gaps`, points outside a run's domain are NaN."""
-    sizes, starting, late, settled = np.hstack([_measures(values[block], has_gaps) for block in blocks(values)])
-    finite = np.isfinite(sizes)
-    if not finite.any():
-        return ~finite, finite
-    # A seed that grows and then levels off has not diverged, and shows how large a run may be.
-    levelled = sizes[finite & (sizes < _LEVELLED * late)]
-    usual = max(np.median(starting[finite]), np.median(levelled) if len(levelled) else 0.0)
-    diverged = ~finite | (sizes > _DIVERGED * (usual or np.inf))
-    return diverged, ~diverged & (settled > 0)
-
-
-def _measures(values: Floats, has_gaps: bool) -> Floats:
-    """For each run, as (4, runs): its size overall, at its start and before its last piece, and whether it settles."""
-    if has_gaps:  # only a run that has failed is NaN throughout
-        gaps = np.isnan(values)
-        values = np.where(gaps & ~gaps.all(axis=tuple(range(1, values.ndim)), keepdims=True), 0.0, values)
-
-    def size(frames: Floats) -> Floats:
-        flat = frames.reshape(len(frames), -1)
-        return np.asarray(np.maximum(flat.max(axis=1), -flat.min(axis=1)))
-
-    count = values.shape[1]
-    piece = max(count // _PIECES, 1)
-    settled = np.zeros(len(values), bool)
-    if count >= 2 * _PIECES:
-        moved = movement(values, 1 + piece)
-        settled = (moved[:, -1] <= _SETTLED * moved.max(axis=1)).all(axis=1)
-    return np.array([size(values), size(values[:, :2]), size(values[:, max(count - 1 - piece, 0)]), settled])

@@ -28,7 +28,6 @@ from pdsl.solvers.batches.sampled_passes import SampledPasses
 from pdsl.solvers.batches.sharing import over_all_ranges
 from pdsl.solvers.batches.solver import BatchSolver
 from pdsl.solvers.classical import ClassicalSolver
-from pdsl.solvers.refinement.adaptive import solve_pass
 from pdsl.solvers.solving import solve
 
 _MORE_GROWTH = 2.0  # e-folds: the extreme runs cannot speak for one whose errors grow by this much more
@@ -79,12 +78,9 @@ class Simulator:
             return found
         solver = self.solver.solver
         if isinstance(solver, ClassicalSolver):  # one pass will do, and it serves a chaotic problem too
-            system = solver.discretise(self.statement, _RANGE_TOL)
-            level = solver.level(system, replace(self.task, tol=_RANGE_TOL), _RANGE_TOL)
-            system = system.for_pass(level, None)
-            fields = solve_pass(replace(level, plan=system.plan), system).fields
+            fields = solver.fields_of_one_pass(self.statement, replace(self.task, tol=_RANGE_TOL))
         else:
-            fields = solve(self.statement, solver, tol=_RANGE_TOL).fields
+            fields = solve(self.statement, solver, tol=_RANGE_TOL, max_seconds=self.task.seconds_left).fields
         for name in names:
             values = quadrature(self.statement, [fields[name]]).values(fields[name])
             margin = _RANGE_MARGIN * (np.ptp(values) or 1.0)

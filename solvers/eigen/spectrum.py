@@ -129,7 +129,7 @@ def _real_where_possible(roots: Any, modes: Any, shift: complex) -> tuple[Any, A
     for index in np.flatnonzero(roots.imag == 0):
         same = np.flatnonzero(np.abs(roots - roots[index]) < _SAME * abs(roots[index] - shift))
         if modes[same].imag.any():
-            modes[same] = np.linalg.svd(np.vstack([modes[same].real, modes[same].imag]), full_matrices=False)[2][
-                : len(same)
-            ]
+            parts = np.vstack([modes[same].real, modes[same].imag])
+            real_basis = np.linalg.svd(parts, full_matrices=False).Vh
+            modes[same] = real_basis[: len(same)]
     return roots, modes

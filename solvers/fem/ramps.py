@@ -19,8 +19,9 @@ from sympy import Add, Expr, S
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.frozen_coefficients import with_typical_geometry
 from pdsl.compiler.grid.relays import level_range, relays_in
-from pdsl.compiler.scales import field_scales, with_typical_geometry
+from pdsl.compiler.scales import field_scales
 from pdsl.compiler.weak.algebra import jets_in, symbols_in
 from pdsl.compiler.weak.form import Integrand, WeakForm
 from pdsl.compiler.weak.plan import WeakPlan

@@ -18,9 +18,9 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.language.symbols import Series, symbol
 from pdsl.solvers.batches.draws import to_band
+from pdsl.solvers.batches.outcomes import movement
 from pdsl.solvers.batches.points import Axes
 from pdsl.solvers.batches.runs import Runs, blocks, sliding
-from pdsl.solvers.batches.simulation import movement
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.noise import TrainingNoise
 

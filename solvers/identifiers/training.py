@@ -24,11 +24,12 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.base import Watcher
 from pdsl.solvers.batches.draws import check_ranges
 from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
 from pdsl.solvers.batches.runs import MEMORY_GB, Runs, from_dataset, open_dataset
-from pdsl.solvers.batches.simulation import MOST_RUNS, Watcher, generate, start
+from pdsl.solvers.batches.simulation import MOST_RUNS, generate, start
 from pdsl.solvers.identifiers.calibration import calibrate
 from pdsl.solvers.identifiers.dataset import FEWEST_RUNS, WindowDataset
 from pdsl.solvers.identifiers.identifier import Identifier

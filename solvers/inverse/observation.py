@@ -159,12 +159,8 @@ class JetInterpolation:
         weights = np.ones((len(readings), 1))
         if self._times is not None:
             weights = self._steps.interpolation(self._step_of[readings], self._times[readings], self._order_in_time)
-        nodes = weights.shape[1]
         site_of = np.cumsum(new_site, dtype=np.int32) - 1
-        columns = site_of[:, None] * nodes + np.arange(nodes, dtype=np.int32)
-        pointers = nodes * np.arange(len(readings) + 1, dtype=np.int32)
-        in_time = sparse.csr_array((weights.ravel(), columns.ravel(), pointers), (len(readings), shape[0] * nodes))
-        return _Chunk(readings, in_space, in_time)
+        return _Chunk(readings, in_space, _block_rows(weights, site_of, shape[0]))
 
     def _observe(self, readings: np.ndarray) -> sparse.csr_array:
         """The discretisation's interpolation to the places of these readings."""
@@ -195,10 +191,15 @@ def _matrix_in_time(steps: RadauSteps, times: Floats, order: int) -> sparse.csr_
     """The matrix from values at the nodes of all steps to their derivative of that order at these times."""
     step_of = steps.locate(times)
     weights = steps.interpolation(step_of, times, order)
-    nodes = weights.shape[1]
-    columns = step_of[:, None] * nodes + np.arange(nodes)
-    pointers = nodes * np.arange(len(times) + 1)
-    return sparse.csr_array((weights.ravel(), columns.ravel(), pointers), (len(times), len(steps) * nodes))
+    return _block_rows(weights, step_of, len(steps))
+
+
+def _block_rows(weights: Floats, block_of: np.ndarray, blocks: int) -> sparse.csr_array:
+    """The matrix with so many `blocks` of columns, in which each row of `weights` fills the block that it is given."""
+    rows, width = weights.shape
+    columns = block_of[:, None] * width + np.arange(width, dtype=block_of.dtype)
+    pointers = width * np.arange(rows + 1, dtype=block_of.dtype)
+    return sparse.csr_array((weights.ravel(), columns.ravel(), pointers), (rows, blocks * width))
 
 
 def _changes(keys: Sequence[np.ndarray], count: int) -> np.ndarray:

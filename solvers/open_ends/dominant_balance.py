@@ -23,6 +23,7 @@ from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables,
 _DISTANCES = 2.0 ** np.arange(-100, 100, 0.25)  # from a nucleus to a galaxy, in metres
 _ENDLESS = 40  # changes, which only terms that oscillate make. The first is then all that counts.
 _NEGLIGIBLE = 1e-30  # of a sum's size near by: terms that have decayed so far change nothing
+_NEAR_BY = 16  # of the distances, which make a factor of 16
 _TIE = 1e-9  # relative: terms that differ by less are equal, and the first of them dominates
 _OVERWHELMING = 1e4  # beside a second derivative, such a term makes a solution fall by e^-100 over that distance
 _INSIDE = 0.618  # of another coordinate's interval: a place at which nothing special happens
@@ -73,7 +74,7 @@ def _last_change(sizes: Floats) -> float | None:
     """The greatest distance at which another row becomes the largest. `sizes` is (terms, distances)."""
     largest = sizes.max(axis=0)
     counts = np.isfinite(largest) & (largest > 0)
-    counts &= largest > _NEGLIGIBLE * np.where(counts, largest, 0.0)[np.maximum(np.arange(len(largest)) - 16, 0)]
+    counts &= largest > _NEGLIGIBLE * np.where(counts, largest, 0.0)[np.maximum(np.arange(len(largest)) - _NEAR_BY, 0)]
     leaders = np.argmax(sizes >= (1 - _TIE) * largest, axis=0)[counts]
     changes = _DISTANCES[counts][1:][np.diff(leaders) != 0]
     return float(changes[0 if len(changes) > _ENDLESS else -1]) if len(changes) else None

@@ -39,12 +39,10 @@ def solve_on_box(statement: Statement, stretches: Mapping[str, float], solver: B
         found = min(solution.statement.length(name) for name in mapping.starting_as_points)
         if found >= length:
             return [_with_margin(solution, mapping.gap / found, tol)]
-        if not found > mapping.gap * _OVERESTIMATE and length < tol * _likely_length(
-            mapping, mapping.starting_as_points[0]
-        ):
-            raise ConvergenceError(
-                f"the interval of {mapping.starting_as_points[0]} starts as a point, and never opens."
-            )
+        first = mapping.starting_as_points[0]
+        has_opened = found > mapping.gap * _OVERESTIMATE
+        if not has_opened and length < tol * _likely_length(mapping, first):
+            raise ConvergenceError(f"the interval of {first} starts as a point, and never opens.")
         length = max(found, mapping.gap) / 2
 
 

@@ -22,7 +22,9 @@ from pdsl.results.sampling import breaks_along, masked_values, open_mesh
 _DEGREES = (0, 1, 2)
 _NOISE = 2.0  # times the difference from the companion, which is the solver's error and no tail
 _ALONG = 240  # points along the coordinate, half of them in the fields' own cells
-_ACROSS = {0: 1, 1: 40, 2: 14}  # points along each other coordinate, by their number; 8 for more
+_ACROSS = {0: 1, 1: 40, 2: 14}  # points along each other coordinate, by their number,
+_ACROSS_MANY = 8  # and where there are more
+_NEGLIGIBLE = 0.1  # of tol: a tail that loses less needs no far field of a higher degree
 _SLIGHT = 1e-3  # of the scale that the solver took: a field that varies less in the measured part keeps that scale
 
 
@@ -69,7 +71,7 @@ def tail_of(solution: SolutionData, field: str, end: OpenEnd) -> Tail:
     tails = [_tail(solution, field, end, degree) for degree in _allowed_degrees(solution.statement, field, end)]
     scale = solution.report.scales[field]
     for tail in tails:
-        if tail.beyond <= solution.report.tol * max(scale, tail.growth) / 10:
+        if tail.beyond <= _NEGLIGIBLE * solution.report.tol * max(scale, tail.growth):
             return tail
     return min(tails, key=lambda tail: tail.beyond / max(scale, tail.growth))
 
@@ -91,7 +93,8 @@ def _tail(solution: SolutionData, field: str, end: OpenEnd, degree: int) -> Tail
     others = [name for name in statement.fields[field] if name != end.name]
     axes = {end.name: end.at(shares)}
     axes |= {
-        name: _spread(breaks_along(statement, solution.fields, name), _ACROSS.get(len(others), 8)) for name in others
+        name: _spread(breaks_along(statement, solution.fields, name), _ACROSS.get(len(others), _ACROSS_MANY))
+        for name in others
     }
 
     def term(fields: Mapping[str, Field], order: int) -> Floats:
@@ -133,7 +136,7 @@ def errors_within(solution: SolutionData, part: Mapping[str, tuple[float, float]
     for field, coordinates in statement.fields.items():
         if part.keys().isdisjoint(coordinates) or solution.companion is None:
             continue
-        count = _ALONG if len(coordinates) == 1 else _ACROSS.get(len(coordinates) - 1, 8)
+        count = _ALONG if len(coordinates) == 1 else _ACROSS.get(len(coordinates) - 1, _ACROSS_MANY)
         edges = {name: breaks_along(statement, solution.fields, name) for name in coordinates}
         edges = {
             name: _spread(np.unique(np.clip(own, *part.get(name, own[[0, -1]]))), count) for name, own in edges.items()

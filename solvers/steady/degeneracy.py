@@ -8,7 +8,7 @@ from sympy import Float
 
 from pdsl.language.enclosures import vanishes
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import JetVariable, jet_variables, partial, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, partial
 
 
 def advice_without_a_state(statement: Statement) -> str:
@@ -44,7 +44,7 @@ def _given_value(statement: Statement, condition: Relation) -> tuple[JetVariable
     jets = jet_variables(condition.residual)
     if len(jets) != 1 or jets[0].derivative:
         return None
-    residual = condition.residual.xreplace({symbol(name): Float(value) for name, value in statement.parameters.items()})
+    residual = condition.residual.xreplace(statement.parameter_values)
     slope = partial(residual, jets[0].symbol)
     offset = residual.xreplace({jets[0].symbol: Float(0)})
     return (jets[0], 0.0 - float(offset / slope)) if slope.is_number and slope and offset.is_number else None

@@ -149,7 +149,7 @@ def _resolved_mode(continuation: Continuation, state: DiscreteState, inertia: In
 
 def _growing_modes(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> list[tuple[float, Floats]]:
     """The rates and the modes that grow on this mesh, the fastest first."""
-    fastest = _fastest_growth(continuation, state, inertia)
+    fastest = _fastest_growth(state, inertia)
     count = max(0, int(np.ceil(np.log(fastest / _LOWEST_SHIFT) / np.log(_SHIFT_RATIO))))
     shifts = [*(_BEYOND_THE_BOUND * fastest / _SHIFT_RATIO ** np.arange(count)), _NEUTRAL * fastest]
     for shift in shifts:
@@ -196,7 +196,7 @@ def _uneven(system: Discretisation) -> Floats:
     return np.asarray(asymmetric_state(system)[0] * system.spread(np.sqrt(1.0 + np.arange(len(system.columns)))))
 
 
-def _fastest_growth(continuation: Continuation, state: DiscreteState, inertia: Inertia) -> float:
+def _fastest_growth(state: DiscreteState, inertia: Inertia) -> float:
     """A rough bound on the rates: the fastest at which any term of lower order outweighs diffusion, and at least 1."""
     if not isinstance(inertia, Capacity):
         return 1.0

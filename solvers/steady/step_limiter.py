@@ -26,7 +26,7 @@ from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_variables, partial, symbol
+from pdsl.language.symbols import Convolve, If, Integral, JetVariable, jet_variables, partial
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.intervals import Interval
 from pdsl.solvers.discretisation.interface import Discretisation
@@ -235,7 +235,7 @@ def _levels(statement: Statement, node: Expr) -> Iterator[tuple[_Kind, Expr]]:
 
 def _exponent(statement: Statement, power: Expr) -> float:
     """The power's exponent as a number, or NaN if it varies."""
-    exponent = power.exp.xreplace({symbol(name): sympy.Float(value) for name, value in statement.parameters.items()})
+    exponent = power.exp.xreplace(statement.parameter_values)
     return float(exponent) if exponent.is_number else np.nan
 
 

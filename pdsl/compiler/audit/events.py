@@ -23,7 +23,7 @@ from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.statement import TIME, Frozen, Relation, StateEvent
+from pdsl.language.statement import TIME, Relation, StateEvent
 from pdsl.language.symbols import Diff, JetVariable, jet_variables, partial, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.numerics.polynomials import gauss
@@ -139,7 +139,7 @@ class EventAudit:
         """The defect of an event, with the steps that end at or after these times as its places."""
         ends = np.searchsorted(self._edges, times).clip(1, len(self._edges) - 1)
         cells = {TIME: np.column_stack([self._edges[ends - 1], self._edges[ends]])}
-        relation = Relation(event.level, event.level, (TIME,), Frozen(), sympy.S.One, None, event.origin)
+        relation = Relation.over((TIME,), event.level, event.origin)
         return Defect(relation, self._slack, cells, f"{what} near t = {times[0]:.4g}")
 
     def is_superseded(self, condition: Relation) -> bool:

@@ -30,7 +30,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.precise import may_overflow
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Floor, If, Integral, Lookup, nonlocal_terms
-from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect, extremes
+from pdsl.numerics.bisection import MOST_BOXES, NARROWEST, Boxes, Flags, bisect, extremes
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.roots import bracketed_roots
 
@@ -44,7 +44,6 @@ _EXTENDED = 1024  # cuts of one size in an outer integral: a feature that needs 
 _SLIGHT = 1e4  # times its rounding: where a level varies less, its kinks are left to adaptive quadrature
 _TURNING = 1e-10  # of the interval, to which a turning point is located; adaptive quadrature does the rest
 _MEETING_BOXES = 4000  # in search of the corners where two switches meet, which only quicken that quadrature
-_NARROWEST = 64  # spacings of floating-point numbers: the ends of a narrower box are too uncertain to cut it
 
 
 @dataclass(frozen=True)
@@ -301,9 +300,7 @@ class BreakpointFinder:
     def _resolution(self, rows: _Rows, ranges: Ranges) -> Floats:
         """For each axis, the width of box at which a turning point counts as located."""
         ends = np.array([(np.nanmin(rows.lower), np.nanmax(rows.upper)), *ranges.values()])
-        return np.asarray(
-            np.maximum(_TURNING * np.ptp(ends, axis=1), _NARROWEST * np.spacing(np.abs(ends).max(axis=1)))
-        )
+        return np.asarray(np.maximum(_TURNING * np.ptp(ends, axis=1), NARROWEST * np.spacing(np.abs(ends).max(axis=1))))
 
     def _features(self, operations: Sequence[Subterm], ranges: Ranges) -> Floats:
         """The cuts that bring nodes to where one of the operations is too steep for a box's samples to show it."""

@@ -17,6 +17,7 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import nonlocal_terms, symbol
 from pdsl.numerics.bisection import Boxes, Extremes, Flags, bisect, extremes, steepest_axes
+from pdsl.numerics.groups import enumerated
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.roots import bracketed_roots
@@ -61,8 +62,7 @@ def crossings(statement: Statement, expression: Expr, name: str, pieces: Boxes, 
         if len(leaves.abandoned) or counts.sum() > MOST_CROSSINGS:
             raise TooManyCrossings
         # Each crossing has the number of its bracket, and the rank of its value among the `values`.
-        bracket = np.repeat(np.arange(len(counts)), counts.astype(int))
-        within_bracket = np.arange(len(bracket)) - (np.cumsum(counts) - counts)[bracket]
+        bracket, within_bracket = enumerated(counts.astype(np.intp))
         rank = np.minimum(first, last)[bracket] + within_bracket
         starts_above = first[bracket] > rank
 

@@ -19,10 +19,11 @@ from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, sw
 from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.compiler.enclosure.zeros import value_range
 from pdsl.compiler.evaluation import evaluate
+from pdsl.compiler.frozen_coefficients import localised
 from pdsl.compiler.grid.ends import End
 from pdsl.compiler.grid.plan import FieldPlan, GridPlan
 from pdsl.compiler.plan import Plan
-from pdsl.compiler.scales import field_scales, localised
+from pdsl.compiler.scales import field_scales
 from pdsl.fields.base import Field
 from pdsl.language.calculus import dependence, moved
 from pdsl.language.statement import Statement

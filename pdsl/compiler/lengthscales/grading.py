@@ -14,9 +14,10 @@ from functools import lru_cache
 import numpy as np
 
 from pdsl.compiler.domain import DomainSubset, domain_of
-from pdsl.compiler.levelsets import Indices, enumerated
+from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
+from pdsl.numerics.groups import enumerated
 
 SMALL = 0.04  # of the domain: points spread over all of it resolve a part that is wider
 _CORE = 0.1  # of the domain: a small part sets the length scale within this distance

@@ -129,7 +129,7 @@ def _steepest(
 
     profile = term.xreplace({inner: symbol(_LEVEL)})
     # A problem in the one coordinate `_LEVEL` lets `feature_edges` find the profile's features.
-    equation = Relation(profile, profile, (_LEVEL,), {}, sympy.S.One, None, statement.equations[0].origin)
+    equation = Relation.over((_LEVEL,), profile, statement.equations[0].origin)
     along = replace(statement, domain={_LEVEL: span}, equations=(equation,), conditions=(), regions={}, periodic=())
     edges = feature_edges(replace(along, fields={}, family=(), guess={}))[_LEVEL]
     places = composite_gauss(edges, _PER_CELL**3)[0]  # 64 points a cell, so that a feature gets a dozen or so

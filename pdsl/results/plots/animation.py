@@ -16,6 +16,7 @@ from matplotlib.figure import SubFigure
 from PIL import Image
 
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.language.errors import ProblemError
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
@@ -126,7 +127,7 @@ def _moving_curve(part: SubFigure, cuts: Sequence[View], titles: Sequence[str]) 
         plot.clear()
         plot.plot(axis, curves[frame])
         plot.update_datalim([(axis[0], extreme(curves, None)) for extreme in (np.fmin.reduce, np.fmax.reduce)])
-        label_curves(plot, cuts[0].statement.with_unit(name), cuts[0].label)
+        label_curves(plot, with_unit(cuts[0].statement, name), cuts[0].label)
         plot.set_title(titles[frame], loc="left", **AS_TEXT)
 
     return move

@@ -15,6 +15,7 @@ from matplotlib.patches import Patch
 from numpy.typing import ArrayLike
 
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.language.errors import ProblemError
 from pdsl.language.experiments import Observed, experiments
 from pdsl.language.statement import TIME
@@ -95,7 +96,7 @@ def _profile(solution: SolutionData, name: str, profile: Profile, figure: SubFig
         axes.set_xscale("log")
     else:
         axes.locator_params(axis="x", nbins=5)
-    axes.set(xlabel=solution.statement.with_unit(name), ylabel="drop of the log-likelihood")
+    axes.set(xlabel=with_unit(solution.statement, name), ylabel="drop of the log-likelihood")
     axes.set_ylim(min(profile.drops.min(), 0) - 0.05 * profile.critical, _HIGHEST_DROP * profile.critical)
     axes.set_title(f"{name} = {estimate}", fontsize="medium")
     axes.legend(fontsize="small", loc="upper center")
@@ -164,11 +165,11 @@ def _column(solution: SolutionData, name: str, figure: SubFigure) -> None:
         else:
             top.plot(across[rows], column.fitted[rows], color=colour, linewidth=1.2, label=label)
             _draw_bands_at_readings(top, solution, name, across[rows], rows, colour)
-    with_unit = solution.statement.with_unit
+    labelled = partial(with_unit, solution.statement)
     # Two standard deviations, within which about 95% of the residuals should lie.
     bottom.axhspan(-2, 2, color="0.9", zorder=0)
-    bottom.set(xlabel=with_unit(along) if along else f"fitted {with_unit(name)}", ylabel="residual / noise")
-    top.set_ylabel(with_unit(name))
+    bottom.set(xlabel=labelled(along) if along else f"fitted {labelled(name)}", ylabel="residual / noise")
+    top.set_ylabel(labelled(name))
     alphas = {"95% for the curve": _CONFIDENCE_ALPHA, "95% for a reading": _PREDICTION_ALPHA}
     keys = [Patch(color="black", alpha=alpha, linewidth=0, label=label) for label, alpha in alphas.items()]
     handles = [*top.get_legend_handles_labels()[0], *(keys if column.errors is not None else ())]

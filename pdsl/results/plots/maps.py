@@ -18,6 +18,7 @@ from scipy.spatial import KDTree
 
 from pdsl.compiler.evaluation import evaluate, levels_bounding
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.language.statement import TIME
 from pdsl.results.plots import shapes
 from pdsl.results.plots.labels import AS_TEXT, beside_an_axis, label_axes
@@ -183,7 +184,7 @@ class _GridMap:
             return labels, mesh["r"] * np.cos(mesh[angle]), mesh["r"] * np.sin(mesh[angle]), True
         labels = [TIME, names[0]] if names[1] == TIME else names
         is_space = set(names) <= set(statement.space) and angle not in names
-        return list(map(statement.with_unit, labels)), mesh[labels[0]], mesh[labels[1]], is_space
+        return [with_unit(statement, label) for label in labels], mesh[labels[0]], mesh[labels[1]], is_space
 
 
 class _ShapeMap:

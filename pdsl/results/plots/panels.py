@@ -11,6 +11,7 @@ from matplotlib import colormaps
 from matplotlib.figure import SubFigure
 
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.language.printing import place_text
 from pdsl.language.statement import TIME
 from pdsl.results.plots.fit import draw_band
@@ -31,7 +32,7 @@ def curves(part: SubFigure, views: Sequence[View], axis: Floats, logarithmic: bo
             draw_band(plot, view.quantity, {**view.fixed, name: axis}, name, line.get_color())
     if len(views) > 1:
         plot.legend(lines, [view.label for view in views], ncols=1 + len(views) // 8)
-    label_curves(plot, views[0].statement.with_unit(name), views[0].label if len(views) == 1 else "")
+    label_curves(plot, with_unit(views[0].statement, name), views[0].label if len(views) == 1 else "")
     if logarithmic:
         plot.set_xscale("log")
 
@@ -59,7 +60,7 @@ def profiles(part: SubFigure, view: View) -> None:
         axes = cut.axes()
         plot.plot(axes[along], _curve(cut, axes), color=colour, label=place_text({across: station}))
     plot.legend(fontsize="small")
-    label_curves(plot, view.statement.with_unit(along), view.label)
+    label_curves(plot, with_unit(view.statement, along), view.label)
 
 
 def convergence(part: SubFigure, reports: Sequence[Report]) -> None:

@@ -16,6 +16,7 @@ from matplotlib.tri import Triangulation
 from mpl_toolkits.mplot3d.art3d import Poly3DCollection
 
 from pdsl.fields.base import Floats
+from pdsl.language.derived_units import with_unit
 from pdsl.numerics.mesh.mesh import CurvedMesh
 from pdsl.numerics.mesh.quadrature import Elements
 from pdsl.numerics.mesh.reference import Indices
@@ -99,7 +100,7 @@ def draw_arrows(plot: Axes, grid: Tessellation, vectors: Floats) -> None:
 
 def frame(plot: Any, grid: Tessellation, extent: Floats) -> None:
     """Sets the limits to `extent`, whose rows are the least and the greatest position, with one scale for all axes."""
-    labels = [grid.statement.with_unit(name) for name in grid.names]
+    labels = [with_unit(grid.statement, name) for name in grid.names]
     if grid.angle:
         first, second = sorted(grid.names.index(name) for name in ("r", grid.angle))
         labels[first] = f"r cos {grid.angle}"
