@@ -10,6 +10,7 @@ from scipy.special import jv, yv
 from pdsl import Problem, load
 from pdsl.compiler.weak.incompressibility import nearly_incompressible
 from pdsl.compiler.weak.plan import weak_plan
+from pdsl.solvers import FiniteElements
 from pdsl.solvers.methods import choose
 
 pytest.importorskip("ngsolve")
@@ -61,6 +62,12 @@ def test_the_stresses_in_rubber_are_right_and_survive_a_file(tmp_path):
 )
 def test_a_large_bulk_modulus_is_found_however_it_is_written(keys, count):
     assert len(nearly_incompressible(weak_plan(tube(**keys).statement))) == count
+
+
+def test_a_free_surface_adds_no_terms_of_rounding():
+    problem = tube(f"if(x < y, 140e3, 100e3)/(1 + lam)*({HOOKE})", load="0", lam=0.3)
+    form = FiniteElements().discretise(problem.statement, 1e-3).form
+    assert not [part.terms for part in form.equations if part.sign]
 
 
 def test_warm_rubber_that_is_bonded_to_steel():

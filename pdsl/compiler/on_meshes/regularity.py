@@ -101,7 +101,7 @@ def _are_apexes(fans: Fans) -> Mask:
     def openings(places: Fans) -> Floats:
         """The angle that each row's material takes up around its ridge."""
         cosines = (places.on_facet(0).normals * places.on_facet(1).normals).sum(axis=1)
-        return np.bincount(materials, np.arccos(np.clip(-cosines, -1, 1)))[materials]
+        return np.bincount(materials, np.arccos(np.clip(-cosines, -1, 1))).astype(float)[materials]
 
     at_ends = [openings(replace(fans, ends=fans.ends[:, [end, end]])) for end in (0, 1)]
     return np.asarray(~(np.abs(at_ends - openings(fans)) < _APEX).T)

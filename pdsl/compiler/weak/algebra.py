@@ -52,6 +52,19 @@ def substitute(expression: Expr, values: Mapping[Expr, Expr]) -> Expr:
     return visit(expression)
 
 
+@lru_cache(maxsize=8192)
+def with_exact_numbers(expression: Expr) -> Expr:
+    """The expression with fractions for the floats in its sums, products and whole powers.
+
+    What should cancel then does so exactly. A residue of rounding would be a term to assemble, and a costly one.
+    """
+    if expression.is_Float and expression.is_finite:
+        return sympy.Rational(repr(float(expression)))
+    if expression.is_Add or expression.is_Mul or (expression.is_Pow and expression.exp.is_Integer):
+        return expression.func(*map(with_exact_numbers, expression.args))
+    return expression
+
+
 def dot(left: Sequence[Expr], right: Sequence[Expr]) -> Expr:
     return sympy.Add(*(a * b for a, b in zip(left, right)))
 

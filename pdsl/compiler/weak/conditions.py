@@ -26,7 +26,7 @@ import sympy
 from sympy import Expr, S
 
 from pdsl.compiler.orders import Unsupported
-from pdsl.compiler.weak.algebra import Matrix, blocks, dot, jets_in, solve, transposed
+from pdsl.compiler.weak.algebra import Matrix, blocks, dot, jets_in, solve, transposed, with_exact_numbers
 from pdsl.compiler.weak.axis import vanishing_on_axis
 from pdsl.compiler.weak.divergence import DivergenceForm, in_space
 from pdsl.compiler.weak.functionals import stretches
@@ -85,7 +85,7 @@ class ConditionLowering:
         `surface` has the piece's outward normal and its sample points.
         """
         self._plan = plan
-        self._forms = forms
+        self._forms = forms = {name: form.mapped(with_exact_numbers) for name, form in forms.items()}
         self._surface = surface
         self._simplify = surface.simplify
         self._diffusing = plan.having(Role.DIFFUSING)
@@ -160,7 +160,7 @@ class ConditionLowering:
         on_values = []
         on_fluxes = []
         for condition in conditions:
-            residual = self._surface.with_normal(condition.residual)
+            residual = self._surface.with_normal(with_exact_numbers(condition.residual))
             condition = replace(condition, residual=residual)
             gradients = [jet for jet in jets_in(residual) if in_space(jet)]
             if self._surface.values([self._normal_partials(residual)]).any():
