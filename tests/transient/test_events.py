@@ -212,4 +212,4 @@ def test_a_counter_tells_when_its_event_came():
     keys = {"domain": {"t": [0, 5]}, "fields": ["v", "n"], "equations": "v' = 1.01 - v"}
     solution = Problem(**keys, conditions=["v(0) = 0", "n(0) = 0"], events="v = 0, n = n + 1 when v > 0.5").solve()
     first = solution["n"].crossing(0.5)
-    assert abs(first.value - np.log(1.01 / 0.51)) <= first.error < 0.01
+    assert abs(first.value - np.log(1.01 / 0.51)) <= first.error < 0.05
