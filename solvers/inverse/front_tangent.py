@@ -126,8 +126,8 @@ class TangentMaker:
         is_within = np.abs(distances) < SMEAR
         before = np.where(distances <= -SMEAR, fitted, jumps.before)
         after = np.where(distances >= SMEAR, fitted, jumps.after)
-        for own, rows in zip(experiment.observed, slices(len(own.rows) for own in experiment.observed)):
-            fitted[rows] = _across_smears(own.values, fitted[rows], is_within[rows], before[rows], after[rows])
+        for own, part in zip(experiment.observed, slices(len(own.rows) for own in experiment.observed)):
+            fitted[part] = _across_smears(own.values, fitted[part], is_within[part], before[part], after[part])
         moving = np.flatnonzero((reach > 0) & np.isfinite(coarser_distances))
         rows = moving[np.argsort((np.abs(distances) / (reach + SMEAR))[moving])[:_MOST_SIDED]]
         return FrontTangent(

@@ -51,7 +51,7 @@ class _Lattice:
         features = feature_edges(statement)
         for name in statement.coordinates:
             # Equal shares of the nodes are spread evenly, as the cells are, and as the data's features are.
-            parts = [statement.domain[name], next(iter(answer.fields.values())).breaks(name), features[name]]
+            parts = [np.array(statement.domain[name]), next(iter(answer.fields.values())).breaks(name), features[name]]
             cells = np.unique(np.concatenate(parts))
             marks = np.mean([np.interp(cells, own, np.linspace(0, 1, len(own))) for own in parts], axis=0)
             count = counts[name == TIME]
