@@ -57,15 +57,22 @@ def _resolvent(solver: LinearSolver, shift: complex, scales: Floats) -> Callable
     """(shift - A)^-1, for the state and its lower rates as (order, unknowns), where A gives their rates."""
     solve = solver.factor(np.array([shift]), scales)
     jacobian = solver.jacobian
+    system = jacobian.system
+    # Along one axis the matrices have been assembled, and a product with them costs far fewer calls.
+    matrices = jacobian.matrices() if solver.is_exact and len(system.plan.grid) == 1 and not system.has_nonlocal else []
+
+    def product(states: list[Complex]) -> Complex:
+        if matrices:
+            return np.asarray(sum(matrix @ state for matrix, state in zip(matrices[1:], states[1:])))
+        real, imaginary = jacobian.product([np.array([state.real, state.imag]) for state in states])
+        return np.asarray(real + 1j * imaginary)
 
     def apply(given: Complex) -> Complex:
         """Eliminates the rates, solves for the state alone, and then recovers the rates."""
-        states = [np.zeros(jacobian.system.size, complex)]
+        states = [np.zeros(system.size, complex)]
         for row in given:
             states.append(shift * states[-1] - row)
-        halves = [np.array([state.real, state.imag]) for state in states]
-        real, imaginary = jacobian.product(halves)
-        change = -solve((real + 1j * imaginary)[None])[0]
+        change = -solve(product(states)[None])[0]
         return np.array([state + shift**order * change for order, state in enumerate(states[:-1])])
 
     return apply
