@@ -36,6 +36,8 @@ if TYPE_CHECKING:
 
 Array = Any
 
+_LONG_AXIS = 1000  # nodes, beyond which its eigenvectors take seconds to find, and that cannot be interrupted
+
 
 @dataclass(frozen=True)
 class _Splitting:
@@ -95,6 +97,10 @@ def semilinear_form(system: SplineCollocation, point: Point) -> SemilinearForm |
         return None
     if is_fourier:
         return SemilinearForm(system, splitting, FourierBasis(system, splitting.stiff))
+    # On cells, a second derivative is far too stiff to be explicit.
+    is_stiff = any(len(jet.derivative) > 1 for jet in splitting.remainder_form.jet_variables)
+    if is_stiff or max(size for shape in system.shapes.values() for size in shape) > _LONG_AXIS:
+        return None
     try:
         return SemilinearForm(system, splitting, SeparableBasis(system.linearise(point), splitting.stiff))
     except np.linalg.LinAlgError:

@@ -74,6 +74,9 @@ class ErrorControl:
         # A delayed value's error is that of the past, which no shorter step or finer mesh would mend.
         self._is_delayed = np.array([name in delayed_values(level.plan.lowered) for name in level.plan.fields])
         self._safeguards = safeguards
+        # Pure transport heals nothing. Along one axis, the further pass which that may cost is too cheap to matter.
+        only_carries = len(level.plan.grid) > 1 and all(field.order <= 1 for field in level.plan.fields.values())
+        self._mesh_heals = not (safeguards.gradual or only_carries)
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
         self._passed_on = np.array(
@@ -120,6 +123,7 @@ class ErrorControl:
 
     def in_a_cell(self, youth: float) -> Floats:
         """The error that the mesh may leave in each field. A pressure, as the square of a speed, grows late."""
+        youth = youth if self._mesh_heals else 1.0
         allowed = self._level.allowed(self._reach, self.sizes) / youth ** np.where(self._is_pressure, 1.0, 0.5)
         return np.where(self._is_delayed, np.inf, allowed)
 

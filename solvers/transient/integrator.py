@@ -309,8 +309,8 @@ class RadauIntegrator:
         return self.system.refined(indicators), max(part.sum() for part in indicators.values())
 
     def _allowed_in_a_cell(self) -> Floats:
-        """The error that the mesh may leave in each field. It is more soon after a break, since young layers heal."""
-        return self.control.in_a_cell(1.0 if self.safeguards.gradual else self.now.clock.youth(self.step))
+        """The error that the mesh may leave in each field during this attempt."""
+        return self.control.in_a_cell(self.now.clock.youth(self.step))
 
     def _resolves_growth(self, nodes: Point, values: Floats) -> bool:
         """Whether the step was short and accurate enough for the modes that grow. If so, their growth is recorded."""
