@@ -76,6 +76,8 @@ COMPARISONS = [
     dedalus("burgers", modes=1024, stepper="SBDF3", steps_per_frame=60, halvings=4),
     dedalus("kdv", modes=80, stepper="CNAB2", steps_per_frame=74, halvings=4),
     dedalus("kdv", modes=96, stepper="RK443", steps_per_frame=118),
+    dedalus("gray_scott", modes=256, stepper="SBDF3", steps_per_frame=5, halvings=2, doublings=3),
+    dedalus("turing", modes=80, stepper="SBDF4", steps_per_frame=50, halvings=5),
     devito(cells=512, steps_per_frame=200, language="C"),
 ]
 COMPARISONS += [with_its_layers(comparison) for comparison in COMPARISONS if comparison.ours == PINN]
