@@ -201,7 +201,7 @@ class _Piece:
         """For each member, the corners of a box that holds all its zeros in the domain's box."""
         is_used = ~np.isin(np.arange(len(self._bounds)), self.flat - 1)
         counts = np.where(is_used, max(2, int(_SEARCH_CELLS ** (1 / max(1, is_used.sum())))), 1)
-        grid = Boxes.between([np.linspace(*span, count + 1) for span, count in zip(self._bounds, counts)])
+        grid = Boxes.between([np.linspace(a, b, count + 1) for (a, b), count in zip(self._bounds, counts)])
         with np.errstate(all="ignore"):
             value = self.kernel.enclose(*intervals(grid.lower, grid.upper), *self._constants.T[..., None])[0]
         may_vanish = ~((value.lower > 0) | (value.upper < 0))[..., None]

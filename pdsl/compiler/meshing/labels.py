@@ -35,7 +35,7 @@ from pdsl.geometry.isolation import MeshingFailure
 from pdsl.geometry.simplices import cell_centres, facet_vertices, netgen_elements, on_facets, row_numbers
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.statement import BOUNDARY, Relation
-from pdsl.language.symbols import Indicator, symbol
+from pdsl.language.symbols import If, Indicator, symbol
 from pdsl.numerics.mesh.jacobian_bounds import distorted_cells
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 
@@ -352,6 +352,12 @@ class LabelledMesh:
         is_outside = ~((at(TOLERANCE) if beyond is None else beyond) > 0)
         return bool(is_outside.mean() > 0.5)  # it may touch zero at a point of a piece that it does not bound
 
+    def _tests_a_region(self, level: Expr) -> bool:
+        """Whether it is a region's level on a face of the box, which every piece of the boundary satisfies."""
+        statement = self.statement
+        faces = [{symbol(name): sympy.Float(end)} for name in statement.space for end in statement.domain[name]]
+        return any(level == own.xreplace(face) for own in statement.regions.values() for face in faces)
+
     def _side(self, number: int, flipped: bool, where: Expr) -> Side:
         """A piece as seen from behind, or from ahead if `flipped`, with what is left of `where` on it."""
         piece = self._pieces[number]
@@ -364,6 +370,9 @@ class LabelledMesh:
         forms = list(settled_at(self.statement, [where], self._frame.physical(points)))
         (form,), rows = max(forms, key=lambda item: len(item[1]))
         if len(rows) < _AGREEMENT * (len(points) - 1):
+            # Where a region's boundary runs along a face of the box, rounding decides its level's sign.
+            if isinstance(where, If) and self._tests_a_region(where.args[0]):
+                return self._side(number, flipped, where.args[1])
             raise ProblemError("the mesh does not follow the edge of this 'where'.")
         middle = rows[len(rows) // 2]
         probe = points[middle] - turn * TOLERANCE * normals[middle]
