@@ -24,7 +24,7 @@ from pdsl.language.errors import ConvergenceError, PdslError, ProblemError
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import jet_variables, partial
 from pdsl.results.solution import Solution
-from pdsl.solvers.base import OutOfTime, Progress, Solver, Task
+from pdsl.solvers.base import OutOfTime, Progress, Solver, Task, Watcher
 from pdsl.solvers.driver import drive
 from pdsl.solvers.finite_volumes import FiniteVolumes
 from pdsl.solvers.memo import Memo
@@ -32,7 +32,6 @@ from pdsl.solvers.memo import Memo
 if TYPE_CHECKING:
     from pdsl.solvers.finite_volumes.detection import Roughness
 
-Watcher = Callable[[Progress], None] | None
 
 # Steps of the preferred method, along one axis and along more. A smooth problem seldom takes the first number.
 _STEPS_TO_A_JUMP = (120, 60)

@@ -15,9 +15,9 @@ from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath
 from pdsl.results.solution import Solution
 from pdsl.solvers import reformulation
-from pdsl.solvers.base import Progress, Solver
+from pdsl.solvers.base import Progress, Solver, Watcher
 from pdsl.solvers.driver import drive
-from pdsl.solvers.fronts import FrontWatch, Watcher, solve_past_fronts
+from pdsl.solvers.fronts import FrontWatch, solve_past_fronts
 from pdsl.solvers.methods import first_choice, reference_for, second_choice
 from pdsl.solvers.resuming import Saved, resumed
 from pdsl.solvers.settings import make_task

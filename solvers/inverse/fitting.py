@@ -62,7 +62,6 @@ _KINDS = (
     ProblemKind.POINT_SOURCE,
 )
 _RIVALS = 2  # other minima that are followed up when the model of the noise changes
-_LEAST_SECONDS = 1e-3  # for a solve that starts at the deadline, and so ends at once
 
 # The span of a function of a field is what that field covers in a rough solve.
 _ROUGH_TOL = 1e-2
@@ -200,14 +199,13 @@ class FitRun:
         """A checked and audited solve, within the fit's own deadline."""
         task = self.task
         task.tick("solving")
-        seconds = max(task.deadline - time.monotonic(), _LEAST_SECONDS)
         try:
             return solve(
                 statement,
                 self.solver,
                 tol=tol,
                 seed=task.seed,
-                max_seconds=seconds,
+                max_seconds=task.seconds_left,
                 device=task.device,
                 progress=self.progress,
             )
