@@ -38,6 +38,7 @@ def assert_right(reading, right, within):
     assert abs(reading.value - right) <= reading.error < within * abs(right)
 
 
+@pytest.mark.slow
 def test_the_stresses_in_rubber_are_right_and_survive_a_file(tmp_path):
     tube(lam=1e7).solve().save(tmp_path / "tube.nc")
     solution = load(tmp_path / "tube.nc")
@@ -70,6 +71,7 @@ def test_a_free_surface_adds_no_terms_of_rounding():
     assert not [part.terms for part in form.equations if part.sign]
 
 
+@pytest.mark.slow
 def test_warm_rubber_that_is_bonded_to_steel():
     shear, lame, growth, joint = np.array([1, 8e4]), np.array([LAMBDA, 1.2e5]), 1e-4 * (3 * LAMBDA + 2), 1.5
 
@@ -86,7 +88,8 @@ def test_warm_rubber_that_is_bonded_to_steel():
     assert hoop(x=1.8, y=0) == pytest.approx(radial(1, 1.8) @ steel, rel=1e-5)
 
 
-@pytest.mark.parametrize("nu", [0.3, pytest.param(0.4999, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("nu", [0.3, 0.4999])
 def test_the_peak_stress_of_a_body_of_revolution_is_not_on_its_axis(nu):
     solution = Problem(
         domain={"r": [0, 50], "z": [0, 50]},
@@ -151,6 +154,7 @@ def test_the_breathing_mode_of_a_rubber_tube():
     assert mode["S[z, z]"](r=1, z=0.1) == pytest.approx(2 * LAMBDA / (LAMBDA + 2), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_rubber_on_a_box_goes_to_finite_elements_and_has_the_right_stress_from_the_start():
     problem = Problem(
         domain={"x": [0, 1], "y": [0, 1], "t": [0, 1]},

@@ -18,6 +18,7 @@ def power_at(solution, *place):
     return assured_powers(evaluator, slope, evaluator.mesh.locate(np.array([place], float)).cells)[0]
 
 
+@pytest.mark.slow
 def test_a_solid_is_smooth_but_where_its_loads_disagree():
     solution = Problem(
         domain={"x": [0, 4], "y": [0, 4]},
