@@ -33,7 +33,8 @@ _HIGHEST_ORDER = {1: 14, 2: 12, 3: 8}
 _MORE_IN_A_LAYER = {1: 0, 2: 2, 3: 1}  # degrees that are worthwhile there, where bisection does not help
 _DOUBLE_STEP_BELOW = {1: 14, 2: 6, 3: 0}  # a pass raises a lower degree by two, since that costs little
 _LAYER_STEP = {1: 0, 2: 2, 3: 1}  # at a time
-_SLACK_IN_SPACE = 1.5  # on the first pass's target, since there a needless refinement costs as much as a further pass
+_LOWEST_FIRST_ORDER = 4  # on a line or in a plane, which suits as many digits
+_FIRST_SLACK = 1.5  # on the first pass's target, where a needless refinement costs as much as a further pass
 _FASTEST_DECAY = 0.05  # the least that a degree is taken to leave of the squared modes before it
 _LEFT_UNMARKED = 0.4  # of the squared error that is allowed
 _LEAST_MARKED = 1e-3  # of the worst indicator: a cell below it may only echo that one's error
@@ -45,18 +46,25 @@ _FAR_FROM_RESOLVED = 100  # the indicators still sum to more than this
 _POLE_SIZE = 1e-6  # of the domain: the last cell at a pole, whose error has died away where the measure begins
 
 
-def first_recipe(dimension: int, tol: float, is_system: bool, is_march: bool) -> MeshRecipe:
+def first_recipe(dimension: int, tol: float, is_system: bool, is_march: bool, has_corners: bool) -> MeshRecipe:
     """Returns the recipe of the first pass, which meets `tol` on most problems.
 
     The degree and the layers grow with the digits that are asked for. A system, in which several fields diffuse, starts
     at a degree at which a solid does not lock. In three dimensions, where they cost most, both are lower, and the pass
     may miss its target by a `slack`. A march has such room already, at early times.
+
+    Among the layers at a singular corner a degree only divides the error by three, so each digit takes two. One steady
+    field in a plane starts there at once, with the same slack.
     """
     digits = round(-math.log10(tol))
     if dimension == 3:
         order = int(np.clip(digits - 1, 3 if is_system else 2, 4))
-        return MeshRecipe(order, max(digits // 2, 1), slack=1.0 if is_march else _SLACK_IN_SPACE)
-    return MeshRecipe(int(np.clip(digits, 4, _WORTHWHILE_ORDER[dimension])), max(digits, 2) if dimension == 2 else 0)
+        return MeshRecipe(order, max(digits // 2, 1), slack=1.0 if is_march else _FIRST_SLACK)
+    if dimension == 2 and has_corners and digits > _LOWEST_FIRST_ORDER and not (is_system or is_march):
+        return MeshRecipe(min(2 * digits - _LOWEST_FIRST_ORDER, _WORTHWHILE_ORDER[2] + 1), digits, slack=_FIRST_SLACK)
+    return MeshRecipe(
+        int(np.clip(digits, _LOWEST_FIRST_ORDER, _WORTHWHILE_ORDER[dimension])), max(digits, 2) if dimension == 2 else 0
+    )
 
 
 def cell_errors(spectra: Floats) -> Floats:

@@ -53,7 +53,8 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
     degree.
     """
     plan = form.plan
-    recipe = first_recipe(len(plan.grid), tol, len(plan.having(Role.DIFFUSING)) > 1, bool(plan.march))
+    is_system = len(plan.having(Role.DIFFUSING)) > 1
+    recipe = first_recipe(len(plan.grid), tol, is_system, bool(plan.march), len(form.mesh.singular_points) > 0)
     return Galerkin.on(form, replace(recipe, order=order or recipe.order, bisections=_corner_cuts(form)))
 
 
