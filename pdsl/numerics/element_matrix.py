@@ -61,8 +61,8 @@ class ElementGroup:
     def product(self, vector: Floats) -> tuple[Index, Floats]:
         """The unknowns of the elements in which a vector is not zero, and those elements' products with it."""
         local = vector[self.unknowns]
-        chosen = local.any(axis=(1, 2))
-        chosen = slice(None) if chosen.all() else chosen
+        is_reached = np.asarray(local.any(axis=(1, 2)))
+        chosen: Mask | slice = slice(None) if is_reached.all() else is_reached
         local = local[chosen]
         count, fields, functions = local.shape
         points, slots, _ = self.table.shape

@@ -95,7 +95,10 @@ class _Coefficients:
     def _evaluated(self, points: CellPoints) -> Floats:
         values = self._function(self._mesh.converter.mapped(self._mesh.cells.joined([points])))
         found = np.zeros((len(points.cells), points.reference.shape[1], *self._shape))
-        found[:, :, *self._places] = values.reshape(*found.shape[:2], -1)[..., self._numbers]
+        test_slots, test_fields, trial_fields, trial_slots = self._places
+        found[:, :, test_slots, test_fields, trial_fields, trial_slots] = values.reshape(*found.shape[:2], -1)[
+            ..., self._numbers
+        ]
         return np.ascontiguousarray(found[:, :, self.slots, :, :, self.slots])
 
 

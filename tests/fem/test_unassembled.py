@@ -61,7 +61,7 @@ def solver_at_a_random_state(keys):
 
 
 @pytest.mark.usefixtures("for_cells_of_any_size")
-@pytest.mark.parametrize("name", PROBLEMS)
+@pytest.mark.parametrize("name", [pytest.param("solid", marks=pytest.mark.slow), "heated"])
 def test_it_multiplies_and_solves_as_the_assembled_jacobian_does(name):
     system, point, solver = solver_at_a_random_state(PROBLEMS[name])
     solve = solver.factor(np.zeros(1), np.ones(len(system.columns)))
