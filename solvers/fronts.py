@@ -21,7 +21,7 @@ from pdsl import defaults
 from pdsl.compiler.discontinuities.breaks import all_switches, depends_on_a_field, is_jump, switches
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ConvergenceError, PdslError, ProblemError
-from pdsl.language.statement import TIME, Statement
+from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import jet_variables, partial
 from pdsl.results.solution import Solution
 from pdsl.solvers.base import OutOfTime, Progress, Solver, Task, Watcher
@@ -131,7 +131,8 @@ class FrontWatch:
         if not self._is_marched or self.refusal:
             return Roughness.SMOOTH
         try:
-            return roughness(self.solver.discretise(self.statement, self.task.tol), self.task)
+            with np.errstate(all="ignore"):
+                return roughness(self.solver.discretise(self.statement, self.task.tol), self.task)
         except OutOfTime:  # which the method that runs next finds, and explains
             return Roughness.SMOOTH
 
@@ -154,11 +155,17 @@ class FrontWatch:
         statement = self.statement
         jets = [jet for equation in statement.equations for jet in jet_variables(equation.residual)]
         carried = {jet.field for jet in jets if set(jet.derivative) - {TIME}}
+
+        def data_of(condition: Relation) -> Expr:
+            """The edge of a condition's `where` can be a jump only if another piece lies beyond it."""
+            pieces = [own for own in statement.conditions if own.fixed == condition.fixed]
+            return condition.residual + (condition.where if len(pieces) > 1 else 0)
+
         return not agrees_at_corners(statement) or any(
             is_jump(statement, switch.term)
             for condition in statement.conditions
             if carried & {jet.field for jet in jet_variables(condition.residual)}
-            for switch in switches(statement, condition.residual + condition.where, condition)
+            for switch in switches(statement, data_of(condition), condition)
         )
 
     def unconserved(self) -> str | None:

@@ -36,6 +36,7 @@ def bore(times, readings, **unknown):
     )
 
 
+@pytest.mark.slow
 def test_a_speed_that_only_an_arrival_shows_is_uniform_between_two_readings():
     times = np.arange(1, 21) / 20
     solution = bore(times, 1.0 * (times > 0.62)).solve(tol=4e-3)
@@ -55,6 +56,7 @@ def test_a_dropout_does_not_move_the_arrival():
     assert solution.fit.details["outliers"] == {"u": [36]}
 
 
+@pytest.mark.slow
 def test_the_depth_behind_a_dam():
     x, t = sensors([-0.3, 0.2, 0.5], np.arange(1, 31) / 60)
 

@@ -51,6 +51,7 @@ def test_a_misread_initial_state_is_caught(monkeypatch):
         solve_in_its_place(monkeypatch, stated, solved)
 
 
+@pytest.mark.slow
 def test_a_narrow_source_is_not_mistaken_for_a_defect():
     solution = problem("u_t + u*u_x = if(abs(x - 0.63) < 0.002, 300, 0)", STEP).solve("fv", tol=3e-2)
     assert solution["u"](x=0.7, t=0.2) == pytest.approx((0.5**2 + 2 * 1.2) ** 0.5, rel=0.01)
