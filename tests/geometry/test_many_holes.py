@@ -19,6 +19,7 @@ def discs(side, operator, joint):
     return centres, radius, joint.join(f"(x - {x})^2 + (y - {y})^2 {operator} {radius}^2" for x, y in centres)
 
 
+@pytest.mark.slow
 def test_a_hundred_holes_have_their_area_their_rims_and_their_normals():
     centres, radius, holes = discs(10, ">", " and ")
     statement = pdsl.Problem(
