@@ -78,7 +78,7 @@ def write_container(target: Path, contents: Contents, samples: Samples) -> None:
             group.dimensions["byte"] = len(raw)
             group.create_variable("bytes", ("byte",), data=raw)
     with replacing(target) as draft:
-        draft.write_bytes(image.getbuffer())
+        draft.write_bytes(image.getvalue())  # a view of the buffer that outlives a failed write can crash Python 3.12
 
 
 def read_container(path: FilePath, kind: str, *others: str) -> Contents:
