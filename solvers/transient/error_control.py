@@ -19,6 +19,7 @@ from pdsl.compiler.auxiliary_fields import delayed_values
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
+from pdsl.language.symbols import jet_variables
 from pdsl.numerics.radau import Radau
 from pdsl.results.measure import equation_scale
 from pdsl.results.work import Work
@@ -75,7 +76,9 @@ class ErrorControl:
         self._is_delayed = np.array([name in delayed_values(level.plan.lowered) for name in level.plan.fields])
         self._safeguards = safeguards
         # Pure transport heals nothing. Along one axis, the further pass which that may cost is too cheap to matter.
-        only_carries = len(level.plan.grid) > 1 and all(field.order <= 1 for field in level.plan.fields.values())
+        jets = (jet for equation in level.plan.statement.equations for jet in jet_variables(equation.residual))
+        only_carries = len(level.plan.grid) > 1 and all(len(jet.derivative) <= 1 for jet in jets)
+        only_carries &= 0 not in march.orders.values()  # else it may be diffusion, with its flux as a field
         self._mesh_heals = not (safeguards.gradual or only_carries)
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])

@@ -110,6 +110,7 @@ def test_a_stiff_reaction_is_left_to_radau():
     assert solution.true_error < 1e-4
 
 
+@pytest.mark.slow
 def test_a_seed_that_the_explicit_part_amplifies():
     """The pair u - sin(x) and v - cos(x) spirals out from far below tol, which no estimate of a substep sees."""
     solution = Problem(
@@ -125,6 +126,7 @@ def test_a_seed_that_the_explicit_part_amplifies():
     assert solution.true_error < 1e-4
 
 
+@pytest.mark.slow
 def test_an_oscillation_that_fades_and_returns():
     solution = Problem(
         domain={"x": [0, "2*pi"], "t": [0, 24]},
@@ -138,12 +140,14 @@ def test_an_oscillation_that_fades_and_returns():
     assert solution.true_error < 1e-3
 
 
+@pytest.mark.slow
 def test_a_blow_up_is_timed():
     problem = Problem(domain=CIRCLE, periodic="x", fields="u", equations="u_t = u_xx + u^2", conditions="u(x, 0) = 2")
     with pytest.raises(ConvergenceError, match=r"blows up at t = 0\.5,"):
         problem.solve("fd")
 
 
+@pytest.mark.slow
 def test_an_interrupted_solve_goes_on_as_it_would_have(tmp_path):
     problem = Problem(
         domain={"x": [0, "pi"], "t": [0, 4]},
