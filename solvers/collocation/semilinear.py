@@ -55,7 +55,7 @@ def _splitting(plan: GridPlan, is_fourier: bool) -> _Splitting | None:
         rates = solved_for_rates(plan)
     except Unsupported:
         return None
-    coefficients = {}
+    coefficients: dict[JetVariable, sympy.Expr] = {}
     stiff_sums = []
     remainders = []
     for name, rate in rates.items():
@@ -157,7 +157,7 @@ class SemilinearForm:
             else:
                 reactions[place] = slopes
         self._shifts = np.array([reactions[n, n].mean() if (n, n) in reactions else 0.0 for n in range(count)])
-        sites = [0, *(site for slopes in reactions.values() for site in (slopes.argmin(), slopes.argmax()))]
+        sites = [0, *(int(site) for slopes in reactions.values() for site in (slopes.argmin(), slopes.argmax()))]
         matrices = np.tile(-np.diag(self._shifts), (len(sites), 1, 1))
         for (row, column), slopes in reactions.items():
             matrices[:, row, column] += slopes[sites]
