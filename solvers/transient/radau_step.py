@@ -303,7 +303,7 @@ class RadauStepSolver:
             far = _BEYOND_THE_ROOTS * (np.abs(start[0]).max() or 1.0) * has_roots[None]
             for root in chain([nearest], map(root_from, (far, -far))):
                 if root is not None and is_wanted(root):
-                    return root
+                    return np.asarray(root)
         return still if nearest is None else nearest
 
 
