@@ -123,13 +123,21 @@ def _by_pattern(texts: NDArray[Any], pattern: str, fault: Fault) -> NDArray[Any]
         if ":" not in dates[0]:
             return np.array([day.split()[0] for day in _by_pattern(dates, pattern, fault)], object) + clocks
     has_zone = "%z" in pattern.lower()
+    lacks_year = "%d" in pattern and not re.search("%[YyGxc]", pattern)
+    year, year_pattern = ("2000 ", "%Y ") if lacks_year else ("", "")  # a leap year, which has every day
     try:
-        stamps = pandas.to_datetime(pandas.Series(texts), format=pattern, errors="coerce", utc=has_zone)
+        stamps = pandas.to_datetime(
+            year + pandas.Series(texts), format=year_pattern + pattern, errors="coerce", utc=has_zone
+        )
     except (ValueError, re.error) as error:
         raise ProblemError(f"'dates' is a format such as \"%d/%m/%Y %H:%M\": {error}.") from None
     if stamps.isna().any():
         row = int(stamps.isna().argmax())
         raise fault(f"'{texts[row][:50]}' does not have the format \"{pattern}\".", row)
+    days = stamps.dt.strftime("%m-%d") if lacks_year else None
+    if days is not None and days.min() < "02-29" < days.max() and not (days == "02-29").any():
+        row = int((days > "02-29").argmax())
+        raise fault("these dates pass the end of February, whose length depends on the year. Add the year.", row)
     has_date = re.search("%[djxc]", pattern) or not re.search("%[HIMSX]", pattern)
     return np.asarray(stamps.dt.strftime("%Y-%m-%d " * bool(has_date) + "%H:%M:%S.%f" + "Z" * has_zone), object)
 

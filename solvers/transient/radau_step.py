@@ -300,7 +300,7 @@ class RadauStepSolver:
         if self.branches:
             is_guessed = not self.system.plan.statement.guess.keys().isdisjoint(self.branches.fields)
             has_roots = self.system.spread(dict.fromkeys(self.branches.fields, 1)) > 0
-            far: Floats = _BEYOND_THE_ROOTS * (np.abs(start[0]).max() or 1.0) * has_roots[None]
+            far = np.where(has_roots, _BEYOND_THE_ROOTS * (np.abs(start[0]).max() or 1.0), still)
             for root in chain([nearest], map(root_from, (far, -far))):
                 if root is not None and is_wanted(root):
                     return root

@@ -103,6 +103,7 @@ def test_an_origin(file, origin):
         ("t,T\n13/03/2026,9\n03/14/2026,8\n", {}, "line 3: '03/14/2026' is not a date in the same order"),
         ("t,T\n2026-03-05,9\nlater,8\n", {}, "line 3: 'later' is not a date"),
         ("t,T\n2026-03-05,9\n", {"dates": "%d/%m"}, "does not have the format"),
+        ("t,T\n28/02,9\n01/03,8\n", {"dates": "%d/%m"}, "end of February"),
         ("t,T\n08:00,9\n09:00,8\n08:00,7\n", {}, "line 4: the clock runs back"),
         ("t,T\n10:00,9\n45:00,8\n", {}, "could be hours or minutes"),
         ("t,T\n0,9\n1,8\n", {"origin": "2026-03-05"}, "for a column of dates"),
