@@ -142,7 +142,7 @@ def unseen(train, grid, runs, picture):
     return rows, ratio
 
 
-def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(50, 200, 800)):
+def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(10, 40, 160)):
     grid, results = 12 if quick else 64, {}
 
     def train(name, problem, method, **settings):
