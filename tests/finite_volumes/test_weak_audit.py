@@ -55,3 +55,9 @@ def test_a_misread_initial_state_is_caught(monkeypatch):
 def test_a_narrow_source_is_not_mistaken_for_a_defect():
     solution = problem("u_t + u*u_x = if(abs(x - 0.63) < 0.002, 300, 0)", STEP).solve("fv", tol=3e-2)
     assert solution["u"](x=0.7, t=0.2) == pytest.approx((0.5**2 + 2 * 1.2) ** 0.5, rel=0.01)
+
+
+def test_a_capacity_that_is_a_bare_coordinate():
+    keys = {"domain": {"r": [1, 2], "t": [0, 0.5]}, "fields": "c", "equations": "diff(r*c, t) + diff(r*c, r) = 0"}
+    solution = Problem(**keys, conditions=["c(r, 0) = 0", "c(1, t) = 1"]).solve("fv", tol=2e-2)
+    assert solution["c"](r=[1.25, 1.75], t=0.5) == pytest.approx([0.8, 0], abs=0.01)

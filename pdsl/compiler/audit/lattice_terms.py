@@ -54,7 +54,7 @@ class LatticeTerms:
         if expression not in self._known:
             parts = self.terms(expression) if self._derivatives_in(expression) else [self._pointwise(expression)]
             self._known[expression] = np.broadcast_to(sum(parts), self._shape)
-        return self._known[expression]
+        return np.broadcast_to(self._known[expression], self._shape)  # a coordinate is known along its own axis
 
     def _derivatives_in(self, expression: Expr) -> bool:
         return expression.has(Diff) or any(jet.derivative for jet in jet_variables(expression))
