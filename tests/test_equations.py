@@ -340,6 +340,7 @@ def test_learn_diffusivity():
     assert run["u"].isel(t=-1).transpose("x", "y").values == approx(expected, abs=2e-3)
 
 
+@pytest.mark.slow
 def test_strip_with_a_hole():
     """Howland's series gives a stress concentration of 3.14 to three figures (Phil. Trans. R. Soc. A 229, 1930)."""
     pytest.importorskip("ngsolve")
@@ -355,6 +356,7 @@ def test_flow_past_a_cylinder():
     assert float(solution["p(0.15, 0.2) - p(0.25, 0.2)"].read()) == approx(0.117520, abs=1e-4)
 
 
+@pytest.mark.slow
 def test_round_inclusion():
     """Inside the rod the gradient is uniform, and 2/(1 + 40) of that far away (Maxwell)."""
     pytest.importorskip("ngsolve")

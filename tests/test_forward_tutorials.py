@@ -6,6 +6,7 @@ import pytest
 from tutorials import heat_conduction, networks_for_equations
 
 
+@pytest.mark.slow
 def test_the_four_examples(tmp_path):
     rows = networks_for_equations.main(quick=True, output=tmp_path)
     assert len(rows) == 12
@@ -15,6 +16,7 @@ def test_the_four_examples(tmp_path):
     assert (tmp_path / "networks_for_equations.png").stat().st_size > 10_000
 
 
+@pytest.mark.slow
 def test_heat_conduction(tmp_path):
     rows, study = heat_conduction.main(quick=True, output=tmp_path)
     assert rows[-1][1] < heat_conduction.PAPER_MSE

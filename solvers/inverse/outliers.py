@@ -69,14 +69,15 @@ def with_robust_weights(best: Iterate) -> Iterate:
     experiments, floor = best.likelihood.experiments, best.likelihood.floor
     current, whole = best, best.prediction
     excluded = np.zeros(len(whole.fitted), bool)
-    suspected = _outliers(best.likelihood, whole, best)
+    suspected = _outliers(best.likelihood.at(whole.values), whole, best)
     used = None
     for _ in range(_ROUNDS):
         # A function could follow the readings that were given more weight, and so seem to bear that out.
         has_functions = bool(best.problem.space.expansions)
         relative = None if has_functions else relative_deviations(best.likelihood, whole, ~excluded, ~suspected)
         likelihood = Likelihood(experiments, floor, relative=relative) if relative else best.likelihood
-        found = _outliers(likelihood.at(whole.values), whole, current)
+        is_known = current is best and not relative
+        found = suspected if is_known else _outliers(likelihood.at(whole.values), whole, current)
         if np.array_equal(found, excluded) and _are_alike(relative, used):
             break
         excluded = suspected = found

@@ -28,6 +28,7 @@ from pdsl.solvers.inverse.likelihood import Likelihood, RelativeDeviations
 _LEAST_FREEDOM = 9  # readings beyond the unknowns: fewer cannot show how their size varies
 _LEAST_FREEDOM_TO_COMPARE = 3  # with fewer, a residual that is small by chance would decide
 _MOST_READINGS = 4000  # of a column, spread evenly: they give its variance function to a few percent
+_SHORT_RECORD = 200  # readings. What more of them would show, a spline finds.
 _KNOTS = (2, 3, 5, 9)  # of the splines that are tried
 _READINGS_A_KNOT = 8  # at least, and for each sensor
 _MOST_SENSORS = 50  # beyond these, the splines along their coordinates serve
@@ -94,7 +95,7 @@ def _spline(
 
     None if they are not significantly unequal. The rows are in the order of each sensor's record.
     """
-    sample, residuals, least = _sampled(likelihood, prediction, rows, kept)
+    sample, residuals, least = _sampled(likelihood, prediction, rows, kept, _MOST_READINGS)
     if len(sample) < _LEAST_FREEDOM or np.std(residuals) < least:
         return None
     hints = [(*_hint(own, sample, residuals), own) for own in _covariates(likelihood, prediction.fitted, rows, sample)]
@@ -118,7 +119,7 @@ def _two_components(
     likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
 ) -> tuple[Floats, int, str] | None:
     """As `_spline`, for deviations in proportion to the fitted value. None if equal ones are about as likely."""
-    sample, residuals, least = _sampled(likelihood, prediction, rows, kept)
+    sample, residuals, least = _sampled(likelihood, prediction, rows, kept, _SHORT_RECORD)
     sizes = np.abs(prediction.fitted[rows])
     if len(sample) <= _LEAST_FREEDOM_TO_COMPARE or np.std(residuals) < least or not sizes.any():
         return None
@@ -145,10 +146,10 @@ def _two_components(
 
 
 def _sampled(
-    likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags
+    likelihood: Likelihood, prediction: Prediction, rows: np.ndarray, kept: Flags, most: int
 ) -> tuple[np.ndarray, Floats, float]:
     """Which of one column's rows are used to tell, their residuals, and the least deviation that is surely noise."""
-    sample = np.flatnonzero(kept)[:: -(-len(rows) // _MOST_READINGS)]
+    sample = np.flatnonzero(kept)[:: -(-len(rows) // most)]
     residuals = likelihood.readings[rows[sample]] - prediction.fitted[rows[sample]]
     least = _ABOVE_THE_FLOOR * likelihood.floor * likelihood.spreads[likelihood.column[rows[0]]]
     return sample, residuals, float(least)

@@ -56,6 +56,7 @@ def test_a_singular_kinked_or_narrow_kernel(equation, expected):
     assert solved(equation)(x=0.5) == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.slow
 def test_a_fractional_derivative_takes_its_initial_value():
     found = solved("integral(u'(s)/sqrt(x - s), s, 0, x)/sqrt(pi) = -u", ["u(0) = 1"])
     assert found(x=1) == pytest.approx(exp(1) * erfc(1), rel=1e-4)

@@ -63,6 +63,7 @@ def test_asking_whether_it_applies_loads_no_torch():
 
 
 @pytest.mark.parametrize("method", [EdnnSav(reference=False), DENSE], ids=["basis", "dense"])
+@pytest.mark.slow
 def test_a_saved_solution_and_a_second_solve_are_the_same(method, tmp_path):
     solution, (x, t) = decay().solve(method, tol=0.07, seed=3), np.random.default_rng(0).random((2, 30)) * [[1], [0.2]]
     solution.save(tmp_path / "decay.nc")

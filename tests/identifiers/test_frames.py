@@ -150,6 +150,7 @@ def test_the_forward_network_earns_its_place_on_a_nonlinear_wave():
     assert errors[0] < 0.7 * errors[1]
 
 
+@pytest.mark.slow
 def test_two_fields_in_two_dimensions_with_a_flux_form_and_a_constant():
     problem = pdsl.Problem(
         domain={"x": [0, 1], "y": [0, 2], "t": [0, 0.02]},

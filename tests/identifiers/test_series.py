@@ -141,6 +141,7 @@ def test_the_papers_networks_learn(oscillator, method):
     assert history[-1][1] < 0.7 * history[0][1]
 
 
+@pytest.mark.slow
 def test_refining_through_a_narrow_pulse():
     problem = pdsl.Problem(
         domain={"t": [0, 2]},

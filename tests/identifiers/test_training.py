@@ -22,6 +22,7 @@ def weights(identifier):
     return torch.cat([weight.detach().ravel() for weight in identifier.learner.parameters()])
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_no_global_state_changes(oscillator):
     state = torch.get_rng_state()
     first, again, other = (weights(oscillator.train(**SMALL, seed=seed)) for seed in (1, 1, 2))
@@ -36,6 +37,7 @@ def test_the_parts_share_no_run_and_none_with_simulate(oscillator, monkeypatch):
     assert not np.isin(made[0].runs.truths["mu"], oscillator.simulate(runs=40).mu).any()
 
 
+@pytest.mark.slow
 def test_an_interrupted_training_resumes_to_the_same_weights(oscillator, tmp_path):
     def interrupt(progress):
         if progress.activity.startswith("step 7,"):

@@ -94,6 +94,7 @@ def ring(x, y, a):
 HOLE = RING | {"equations": "laplace(T) = 0", "conditions": ["T = 1 on hole", "T = 0 on rim"]}
 
 
+@pytest.mark.slow
 def test_the_radius_of_a_hole():
     fitted(HOLE | {"unknowns": {"a": {"range": [0.05, 0.5]}}}, ring, [0.17], spiral(0.55, 0.95), 0.002)
 
