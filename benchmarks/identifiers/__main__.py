@@ -1,4 +1,4 @@
-"""Times generation, inference and refinement on Lorenz's system, each beside its peer.
+"""Times inference and refinement on Lorenz's system, each beside its peer.
 
     python -m benchmarks.identifiers [--identifier lorenz_cnn_100.nc]
 
@@ -6,8 +6,6 @@ The identifier is trained if the file is not there. Times are the processor's, o
 """
 
 import argparse
-import resource
-import time
 from pathlib import Path
 
 import numpy as np
@@ -17,35 +15,10 @@ from scipy.optimize import least_squares
 from threadpoolctl import threadpool_limits
 
 import pdsl
+from benchmarks.identifiers.generation import LOWER, UPPER, rates, timed
 from benchmarks.inverse.baselines import one_step_costs, swarm
 from tutorials.chaotic_series import DT, mean_error, unseen_windows
 from tutorials.common import kept_identifier, print_table
-
-LOWER, UPPER = np.array([9, 23.5, 1.4]), np.array([15, 28.5, 2.8])
-
-
-def timed(work, repeats=1):
-    seconds = []
-    for _ in range(repeats):
-        began, result = time.process_time(), work()
-        seconds.append(time.process_time() - began)
-    return float(np.median(seconds)), result
-
-
-def rates(state, values):
-    x, y, z = state
-    return np.array([values[0] * (y - x), x * (values[1] - z) - y, x * y - values[2] * z])
-
-
-def by_hand(runs, steps):
-    values = np.random.default_rng(0).uniform(LOWER, UPPER, (runs, 3)).T.copy()
-    state, states = np.array([-10.0, 10, 20])[:, None] + 0 * values, np.empty((steps, 3, runs))
-    for step in range(steps):
-        first = rates(state, values)
-        second = rates(state + DT / 2 * first, values)
-        third = rates(state + DT / 2 * second, values)
-        states[step] = state = state + DT / 6 * (first + 2 * (second + third) + rates(state + DT * third, values))
-    return states.shape
 
 
 def by_scipy(window):
@@ -61,19 +34,7 @@ def by_scipy(window):
 
 def main(path, fits):
     problem = pdsl.Problem.load("learn_lorenz")
-    problem.simulate(runs=2, dt=10)  # for the imports
-    ours = timed(lambda: pdsl.Problem.load("learn_lorenz").simulate(runs=1500, dt=DT).sizes, 5)[0]
-    memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    rows = [
-        [
-            f"15 million states, in {memory:.2f} GB",
-            "numpy RK4",
-            f"{timed(lambda: by_hand(1500, 10_000), 5)[0] / ours:.2f}",
-            "",
-            "",
-        ]
-    ]
-
+    rows = []
     identifier = kept_identifier(path, problem, "cnn", window=100, dt=DT)
     _, windows, truths = unseen_windows(problem, 100, 2000)
 

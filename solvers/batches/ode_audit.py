@@ -65,7 +65,8 @@ def audit_runs(
         times = np.linspace(times[0], times[0] + _START * (clock[:most][-1] - times[0]), _FRAMES)
         values, _ = _repeated(explicit, layout, sample, times, _TIGHTER)
     axes = {explicit.march.coordinate: times}
-    for run, own in enumerate(values):
+    # Where no term can hide anything, the start shows only whether the rates are those stated. One run tells that.
+    for run, own in enumerate(values[:1] if is_shortened and explicit.is_featureless else values):
         solution = separate.solution(sample, run, axes if is_shortened else None)
         if not agrees(solution, dict(zip(layout.fields, own.T)), axes):
             return AuditVerdict.WRONG

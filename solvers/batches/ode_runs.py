@@ -75,6 +75,8 @@ class ExplicitOdeRuns:
         self.tightening = 1.0  # of each step's tolerance, where errors have been seen to add up
         self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
         self._watched = Kernel(statement, [*rates.values(), *self._terms.inputs], inputs)
+        # Whether the rates are polynomials in the variables, and the same at all times.
+        self.is_featureless = not self._timed and all(rate.is_polynomial(*inputs[1:]) for rate in rates.values())
 
     def initial(self, parameters: RunParameters) -> Floats:
         """The variables at the start, as (variables, runs)."""
