@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pdsl.problem import Problem
     from pdsl.results.solution import Solution
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "ConvergenceError",
     "IdentifiabilityError",
