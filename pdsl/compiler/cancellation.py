@@ -32,7 +32,7 @@ from pdsl.kernel.running_error import may_cancel, rounded
 from pdsl.kernel.series import written_out
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Indicator, Integral, JetVariable, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import Indicator, Integral, JetVariable, atoms_in, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.point_sets import kronecker_points
 
 _SHARE = 0.5  # of tol, that rounding may take
@@ -206,7 +206,7 @@ class _RoundingOfRelation:
         terms = nonlocal_terms(self._residual)
         local = self._residual.xreplace({term: sympy.Dummy() for term in terms})
         inputs = {symbol(name): values for name, values in named.items()}
-        volumes = sorted(local.atoms(Indicator), key=str)  # which arithmetic in many digits must be given
+        volumes = sorted(atoms_in(local, Indicator), key=str)  # which arithmetic in many digits must be given
         inputs |= zip(volumes, Kernel(statement, volumes, list(inputs))(*inputs.values()) if volumes else ())
         steps = {}
         for jet in jet_variables(local):

@@ -16,7 +16,7 @@ from pdsl.compiler.discontinuities.fluxes import differentiated_jumps
 from pdsl.compiler.discontinuities.jump_conditions import jump_conditions
 from pdsl.compiler.orders import highest_orders
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import If, JetVariable, differentiate, jet_variables, nonlocal_terms, partial
+from pdsl.language.symbols import If, JetVariable, atoms_in, differentiate, jet_variables, nonlocal_terms, partial
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ def _gives_everywhere(statement: Statement, condition: Relation, jet: JetVariabl
     """Whether the condition is linear in this jet variable, and gives it over the whole of its field at the start."""
     covers = set(statement.fields[jet.field]) - {name} == set(condition.free)
     factor = partial(condition.residual, jet.symbol)
-    levels = [term.args[0] for term in condition.residual.atoms(If)]
+    levels = [term.args[0] for term in atoms_in(condition.residual, If)]
     linear = factor != 0 and not any(part.has(jet.symbol) for part in (factor, *levels))
     return covers and linear and not jet.at and set(jet.derivative) <= {name}
 

@@ -12,7 +12,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Integral, JetVariable, jet_variables, symbol
+from pdsl.language.symbols import Integral, JetVariable, atoms_in, jet_variables, symbol
 from pdsl.numerics.assignment import assign_sparse
 
 _ORDER_WEIGHT = 100  # beyond any order, so that the orders along other coordinates only break ties
@@ -89,7 +89,7 @@ def _with_memory(statement: Statement, found: Order, field: str, name: str) -> O
     """
     remembered = [
         jet.order(name)
-        for term in found.equation.residual.atoms(Integral)
+        for term in atoms_in(found.equation.residual, Integral)
         if any(limit.has(symbol(name)) for limit in term.args[2:])
         for jet in jet_variables(term)
         if jet.field == field and (name, term.args[1].name) in jet.at

@@ -8,7 +8,7 @@ its error and so guides refinement.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 import scipy  # which loads scipy.fft, slow to import, when it is first used
@@ -21,8 +21,10 @@ Cells = NDArray[np.intp]
 
 _NEXT_HIGHEST = 0.1  # the weight of a cell's second-highest term, since symmetry can cancel the highest
 _HIGH_MODES = 0.42  # times the count of nodes: the top sixth of the wavenumbers stands for those beyond
+_KEPT_ENTRIES = 50_000  # of a stencil as a dense matrix, so that all those that are kept take under 30 MB
 
 
+@cache
 def highest_terms(nodes: Nodes) -> Floats:
     """The matrix, as (2, nodes), from a cell's nodal values to about the RMS of their two highest Legendre terms.
 
@@ -38,11 +40,11 @@ class CellAxis:
     edges: Floats
     nodes: Nodes
 
-    @property
+    @cached_property
     def cells(self) -> int:
         return len(self.edges) - 1
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.cells * len(self.nodes)
 
@@ -97,7 +99,7 @@ class CellAxis:
         count = len(self.nodes)
         shape = (*values.shape[:axis], self.cells, count, *values.shape[axis + 1 :])
         energy = np.square(along(highest_terms(self.nodes), values.reshape(shape), axis + 1)).sum(axis + 1)
-        return energy * (self.widths / self.widths.sum()).reshape(-1, *[1] * (values.ndim - 1 - axis))
+        return energy * (self.widths / (self.edges[-1] - self.edges[0])).reshape(-1, *[1] * (values.ndim - 1 - axis))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,3 +155,15 @@ class FourierAxis:
 
 
 Axis = CellAxis | FourierAxis
+
+
+def stencil_to(axis: Axis, points: Floats, order: int = 0) -> Stencil:
+    """The axis's stencil for a derivative at points. Small ones are kept, since the same points often come again."""
+    if len(points) * axis.size > _KEPT_ENTRIES:
+        return axis.stencil(points, order)
+    return _kept_stencil(axis, np.asarray(points, float).tobytes(), order)
+
+
+@lru_cache(maxsize=64)
+def _kept_stencil(axis: Axis, points: bytes, order: int) -> Stencil:
+    return axis.stencil(np.frombuffer(points), order)

@@ -6,18 +6,15 @@ coordinate for each differentiation.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
 from math import prod
 from typing import Self
 
 import numpy as np
 
-from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis
+from pdsl.fields.axes import Axis, CellAxis, Cells, FourierAxis, stencil_to
 from pdsl.fields.base import Field, Floats, Record
-from pdsl.numerics.stencils import Stencil
 
 _CHUNK_VALUES = 2_000_000  # in one temporary array, which is then 16 MB
-_KEPT_ENTRIES = 100_000  # of a stencil as a dense matrix
 _FOURIER_NODES = 8  # between two breaks of a periodic axis: about as many as a polynomial cell has
 _LARGE_CELL = 500  # from here on, points are grouped by cell instead of each copying its cell's values
 
@@ -39,7 +36,7 @@ class GridField(Field):
             order = derivative.count(self.coordinates[i])
             step = self._chunk([self.axes[i]])
             pieces = [axes[i][start : start + step] for start in range(0, max(len(axes[i]), 1), step)]
-            parts = [_stencil(self.axes[i], piece, order).apply(values, i) for piece in pieces]
+            parts = [stencil_to(self.axes[i], piece, order).apply(values, i) for piece in pieces]
             values = np.concatenate(parts, i) if len(parts) > 1 else parts[0]
         return values
 
@@ -95,18 +92,6 @@ class GridField(Field):
         return cls(record.settings["coordinates"], axes, values)
 
 
-def _stencil(axis: Axis, points: Floats, order: int) -> Stencil:
-    """The weights of a derivative at points. Small ones are kept, since derivatives along other axes need them too."""
-    if len(points) * axis.size > _KEPT_ENTRIES:
-        return axis.stencil(points, order)
-    return _kept_stencil(axis, np.asarray(points, float).tobytes(), order)
-
-
-@lru_cache(maxsize=16)
-def _kept_stencil(axis: Axis, points: bytes, order: int) -> Stencil:
-    return axis.stencil(np.frombuffer(points), order)
-
-
 def _contract(blocks: Floats, weights: Sequence[Floats]) -> Floats:
     """The interpolated value at each point, from `blocks`: the nodal values of its cell, as (points, nodes, ...).
 
@@ -128,6 +113,7 @@ def _by_cell(cells: Floats, where: Sequence[Cells], weights: Sequence[Floats]) -
     for group in np.split(order, np.flatnonzero(np.diff(keys[order])) + 1):
         block = cells[tuple(int(index[group[0]]) for index in where)]
         block = block.reshape(len(block), -1)
-        for part in np.array_split(group, len(group) * block.shape[1] // _CHUNK_VALUES + 1):
+        step = _CHUNK_VALUES // block.shape[1] + 1
+        for part in (group[start : start + step] for start in range(0, len(group), step)):
             result[part] = _contract(weights[0][part] @ block, [other[part] for other in weights[1:]])
     return result

@@ -18,12 +18,23 @@ from numpy.typing import NDArray
 from sympy import Expr
 
 from pdsl.kernel.running_error import Array, may_cancel, rounded
+from pdsl.language.context import cached_by_context
 from pdsl.language.enclosures import exceeds
 from pdsl.language.errors import ProblemError
 from pdsl.language.precise import Precise, precise
 from pdsl.language.scope import Scope
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Diff, Indicator, Integral, Series, SpaceIntegral, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    Indicator,
+    Integral,
+    Series,
+    SpaceIntegral,
+    atoms_in,
+    symbol,
+    symbols_in,
+)
 from pdsl.numerics.point_sets import kronecker_points
 
 Floats = NDArray[np.float64]
@@ -127,7 +138,7 @@ def unrecovered_sums(statement: Statement, expression: Expr) -> list[Expr]:
     """The sums in several coordinates that lose digits. They have too many values on a grid to be recovered."""
     return [
         term
-        for term in expression.atoms(sympy.Add)
+        for term in atoms_in(expression, sympy.Add)
         if len(names := _coordinates(statement, term) or frozenset()) > 1 and _loses_digits(statement, term, names)
     ]
 
@@ -144,7 +155,7 @@ def _coordinates(statement: Statement, expression: Expr) -> frozenset[str] | Non
     return frozenset().union(*filter(None, parts))
 
 
-@lru_cache(maxsize=4096)
+@cached_by_context(maxsize=4096)
 def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str]) -> bool:
     """Whether a function of these coordinates is seen to be wrong by more than `_SOUND` of its largest value.
 
@@ -173,7 +184,7 @@ def _loses_digits(statement: Statement, expression: Expr, names: frozenset[str])
 def _precise_value(statement: Statement, expression: Expr, items: Sequence[Expr], row: Sequence[float]) -> float:
     """The expression where the `items` have the values in `row`, worked out in many digits and then rounded."""
     point = {item.name if item.is_Symbol else item: value for item, value in zip(items, row)}
-    for name in {atom.name for atom in expression.free_symbols} & statement.parameters.keys():
+    for name in {atom.name for atom in symbols_in(expression)} & statement.parameters.keys():
         if point.get(name, statement.parameters[name]) == statement.parameters[name]:
             point[name] = _precise_parameter(statement, name)
     return float(precise(expression, point, statement.tables))

@@ -12,12 +12,12 @@ import sympy
 from sympy import Expr
 
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Series
+from pdsl.language.symbols import Series, atoms_in
 
 
 def written_out(statement: Statement, expression: Expr) -> Expr:
     """The expression with each series as its sum of cosines, so that it needs no statement beside it."""
-    return expression.xreplace({term: _cosines(statement, term) for term in expression.atoms(Series)})
+    return expression.xreplace({term: _cosines(statement, term) for term in atoms_in(expression, Series)})
 
 
 def _cosines(statement: Statement, term: Expr) -> Expr:

@@ -15,7 +15,7 @@ from pdsl.language.enclosures import search
 from pdsl.language.numeric import Point
 from pdsl.language.probing import approach, box_points
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, JetVariable
+from pdsl.language.symbols import If, JetVariable, atoms_in, symbols_in
 
 # Fractions of the box. m is measured at both, so that a strong but bounded drift is not mistaken for m/r.
 _FAR = 1e-6
@@ -40,7 +40,7 @@ def _is_axial(statement: Statement, equation: Relation, field: str, coordinate: 
     """
     first = JetVariable(field, (coordinate,))
     second = first.differentiated(coordinate)
-    if not {first.symbol, second.symbol} <= equation.residual.free_symbols:
+    if not {first.symbol, second.symbol} <= symbols_in(equation.residual):
         return False
     statement = statement.with_parameters_of(equation.residual)
     drift = coefficient(statement, equation, first)
@@ -63,5 +63,5 @@ def _on_every_branch(statement: Statement, fixed: Mapping[str, float], expressio
     looks for an `example` of a point at which an expression is positive.
     """
     yield from box_points(statement, fixed, _SAMPLES)
-    for node in sorted(expression.atoms(If), key=default_sort_key):
+    for node in sorted(atoms_in(expression, If), key=default_sort_key):
         yield from filter(None, (search(statement, [side * node.args[0]], fixed).example for side in (1, -1)))

@@ -28,6 +28,7 @@ from pdsl.language.symbols import (
     Lookup,
     Series,
     SpaceIntegral,
+    atoms_in,
     differentiate,
     exp,
     is_kink,
@@ -36,6 +37,7 @@ from pdsl.language.symbols import (
     outer_derivatives,
     partial,
     symbol,
+    symbols_in,
 )
 
 Fields = Mapping[str, tuple[str, ...]]
@@ -60,7 +62,7 @@ def dependence(expression: Expr, coordinates: Sequence[str], fields: Fields) -> 
     if nonlocal_terms(expression) and expression.has(SpaceIntegral):
         found = {name for part in expression.args for name in dependence(part, coordinates, fields)}
         return tuple(name for name in coordinates if name in found)
-    names = {atom.name for atom in expression.free_symbols}
+    names = {atom.name for atom in symbols_in(expression)}
     for jet in jet_variables(expression):
         names.update(set(fields.get(jet.field, coordinates)) - dict(jet.at).keys(), [TIME] if jet.delay else ())
     return tuple(name for name in coordinates if name in names)
@@ -75,7 +77,7 @@ def around_space_integrals(
     """
     if not nonlocal_terms(expression):
         return outside(expression)
-    hidden = {term: sympy.Dummy(real=True) for term in expression.atoms(SpaceIntegral)}
+    hidden = {term: sympy.Dummy(real=True) for term in atoms_in(expression, SpaceIntegral)}
     changed = outside(expression.xreplace(hidden))
     return changed.xreplace({dummy: inside(term) for term, dummy in hidden.items()})
 
@@ -237,7 +239,7 @@ class Calculus:
         """The integral along one variable. Impulses in the integrand are taken out first, by parts."""
         if self._impulses(integrand, [variable]):
             return self._by_parts(integrand, variable, lower, upper)
-        for term in self._impulses(integrand, [term.args[1].name for term in integrand.atoms(Diff)]):
+        for term in self._impulses(integrand, [term.args[1].name for term in atoms_in(integrand, Diff)]):
             factor = _factor_of(term, integrand, term.args[1].name, self.fields)
             rest = self.integral(integrand.xreplace({term: S.Zero}), variable, lower, upper)
             return rest + self._outside(factor, term, variable, lower, upper)
@@ -258,7 +260,7 @@ class Calculus:
                 inner.args[1].name in coordinates
                 and not jet_variables(inner)
                 and _may_jump(self.expand(inner.args[0]), inner.args[1].name)
-                for inner in term.atoms(Diff)
+                for inner in atoms_in(term, Diff)
             )
         ]
 
@@ -323,7 +325,7 @@ def _factor_of(term: Expr, integrand: Expr, coordinate: str, fields: Fields) -> 
     hidden = {other: name if other == term else sympy.Dummy(real=True) for other in outer_derivatives(integrand)}
     outer = integrand.xreplace(hidden)
     factor = partial(outer, name).xreplace({dummy: other for other, dummy in hidden.items() if other != term})
-    in_a_level = any(node.args[0].has(name) for node in outer.atoms(If, Floor))
+    in_a_level = any(node.args[0].has(name) for node in atoms_in(outer, If, Floor))
     if factor.has(name) or in_a_level or _may_jump(factor, coordinate):
         raise ProblemError(_IMPULSE_UNDER_INTEGRAL)
     return factor
@@ -331,9 +333,9 @@ def _factor_of(term: Expr, integrand: Expr, coordinate: str, fields: Fields) -> 
 
 def _may_jump(expression: Expr, coordinate: str) -> bool:
     """Whether its form allows a jump along the coordinate: a table's slope, a floor, or an `If` that is no kink."""
-    if any(node.args[1] != 0 and node.has(symbol(coordinate)) for node in expression.atoms(Lookup)):
+    if any(node.args[1] != 0 and node.has(symbol(coordinate)) for node in atoms_in(expression, Lookup)):
         return True
-    nodes = [node for node in expression.atoms(If, Floor) if node.args[0].has(symbol(coordinate))]
+    nodes = [node for node in atoms_in(expression, If, Floor) if node.args[0].has(symbol(coordinate))]
     return not all(map(is_kink, nodes))
 
 

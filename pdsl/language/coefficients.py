@@ -14,7 +14,7 @@ from sympy import Expr
 
 from pdsl.language.numeric import Evaluator, evaluator
 from pdsl.language.statement import Relation, Statement, Table
-from pdsl.language.symbols import JetVariable, jet_variables, partial
+from pdsl.language.symbols import JetVariable, jet_variables, partial, symbols_in
 
 _FAR_AWAY = 1e300  # beyond any argument of a table
 # Made-up values lie from 0.3 to 0.7, where roots, logarithms and 1 - u all have values, and are spread by this ratio.
@@ -37,7 +37,7 @@ def some_state(expression: Expr) -> dict[str, float]:
     on.
     """
     names = [jet.symbol.name for jet in jet_variables(expression)]
-    names += [atom.name for atom in expression.free_symbols if atom.name.startswith("normal#")]
+    names += [atom.name for atom in symbols_in(expression) if atom.name.startswith("normal#")]
     return {name: _LEAST_VALUE + sum(map(ord, name)) * _GOLDEN_RATIO % _VALUE_SPAN for name in names}
 
 

@@ -32,7 +32,7 @@ from pdsl.language.numeric import evaluator
 from pdsl.language.precise import Precise, absorbs_overflow, is_finite, precise
 from pdsl.language.quantities import Quantities
 from pdsl.language.statement import NEARNESS, Statement, Table, Unknown
-from pdsl.language.symbols import If, Series, nonlocal_terms, symbol
+from pdsl.language.symbols import If, Series, nonlocal_terms, symbol, symbols_in
 from pdsl.language.syntax import parse_value
 from pdsl.language.tensors import Quantity, componentwise
 from pdsl.language.text import origin_of
@@ -118,7 +118,7 @@ class Scope:
 
     def lacks_value(self, formula: Expr) -> bool:
         """Whether it is a constant that stands for no real number, since it is complex or holds the eigenvalue."""
-        varying = {atom.name for atom in formula.free_symbols if not self._is_constant(atom.name)}
+        varying = {atom.name for atom in symbols_in(formula) if not self._is_constant(atom.name)}
         return bool(varying) and varying <= {IMAGINARY.name, self.names.eigenvalue, f"im({self.names.eigenvalue})"}
 
     def known(self, text: str) -> float:
@@ -135,7 +135,7 @@ class Scope:
 
     def _unknowns_in(self, expression: Expr) -> set[str]:
         """The names of the unknown constants that the expression holds."""
-        return {atom.name for atom in expression.free_symbols} & set(self.source.get("unknowns", ()))
+        return {atom.name for atom in symbols_in(expression)} & set(self.source.get("unknowns", ()))
 
     def interval(self, coordinate: str) -> tuple[float, float]:
         """The bounds of a coordinate, from the domain or from the mesh's extent."""
@@ -222,7 +222,7 @@ class Scope:
         if self.names.kinds.get(name) != "defined name" or not isinstance(truth := self.definition(name)[0], Truth):
             return None
         level = self.calculus.expand(truth.level())
-        names = {atom.name for atom in level.free_symbols}
+        names = {atom.name for atom in symbols_in(level)}
         others = [name for name in names - set(self.names.space) if not self._is_constant(name)]
         if others or names.isdisjoint(self.names.space) or nonlocal_terms(level) or level.has(Series):
             return None
@@ -271,7 +271,7 @@ class Scope:
         """The value of an expression of parameters, or None if it depends on anything else."""
         if expression.is_Number:
             return float(expression)
-        names = [atom.name for atom in expression.free_symbols]
+        names = [atom.name for atom in symbols_in(expression)]
         if not all(map(self._is_constant, names)) or expression.has(Series) or nonlocal_terms(expression):
             return None
         return evaluator(expression, self.tables)({name: self.parameter(name) for name in names})
@@ -319,7 +319,7 @@ class Scope:
 
     def _precise_value(self, constant: Expr) -> Precise:
         """An expression of parameters, evaluated in many digits."""
-        return precise(constant, {a.name: self.precise_parameter(a.name) for a in constant.free_symbols}, self.tables)
+        return precise(constant, {a.name: self.precise_parameter(a.name) for a in symbols_in(constant)}, self.tables)
 
     def precise_parameter(self, name: str) -> Precise:
         """A parameter in many digits, from its formula."""
@@ -330,7 +330,7 @@ class Scope:
 
     def _not_finite(self, constant: Expr) -> str:
         """The message for a constant that has no finite value, with the parameters in it."""
-        names = sorted(atom.name for atom in constant.free_symbols)
+        names = sorted(atom.name for atom in symbols_in(constant))
         values = ", ".join(f"{name} = {self.parameter(name):g}" for name in names)
         if not values:
             return NOT_FINITE

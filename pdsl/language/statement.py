@@ -20,7 +20,7 @@ from pdsl.language.errors import Origin
 from pdsl.language.impulses import holds_point_source
 from pdsl.language.kinds import ProblemKind
 from pdsl.language.readings import Readings
-from pdsl.language.symbols import JetVariable, jet_variables, symbol
+from pdsl.language.symbols import JetVariable, jet_variables, symbol, symbols_in
 
 if TYPE_CHECKING:  # only a problem with a mesh waits for its readers to be imported
     from pdsl.geometry import Shape
@@ -203,7 +203,7 @@ class Statement:
         }
         return tuple(kind for kind, is_held in held.items() if is_held)
 
-    @property
+    @cached_property
     def functions(self) -> tuple[str, ...]:
         """The names of the unknowns that are functions."""
         return tuple(name for name, unknown in self.unknowns.items() if unknown.of)
@@ -212,7 +212,7 @@ class Statement:
     def coordinates(self) -> tuple[str, ...]:
         return tuple(self.domain)
 
-    @property
+    @cached_property
     def space(self) -> tuple[str, ...]:
         """The coordinates other than time and those of a family."""
         return tuple(name for name in self.domain if name != TIME and name not in self.family)
@@ -238,7 +238,7 @@ class Statement:
 
     def with_parameters_of(self, *expressions: Expr) -> "Statement":
         """The statement with only the parameters of these expressions and of its shape, whose points copy quickly."""
-        names = {a.name for e in (*expressions, *self.regions.values(), *self.parts.values()) for a in e.free_symbols}
+        names = {a.name for e in (*expressions, *self.regions.values(), *self.parts.values()) for a in symbols_in(e)}
         return replace(self, parameters=Frozen({n: self.parameters[n] for n in names if n in self.parameters}))
 
     @property

@@ -12,7 +12,7 @@ from sympy import Expr, S
 from pdsl.language.environment import Environment
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import BOUNDARY, BOX
-from pdsl.language.symbols import SpaceIntegral, jet_variables, normal
+from pdsl.language.symbols import SpaceIntegral, jet_variables, normal, symbols_in
 
 
 def check_surface_name(scope: Environment, name: str) -> bool:
@@ -53,7 +53,7 @@ def _is_part(scope: Environment, name: str) -> bool:
 def holds_normals(expression: Expr, space: Sequence[str]) -> bool:
     """Whether it uses the normal of the surface on which it is taken. An integral has a surface of its own."""
     normals = set(map(normal, space))
-    return any(not normals.isdisjoint(part.free_symbols) for part in _outside_integrals(expression))
+    return any(not normals.isdisjoint(symbols_in(part)) for part in _outside_integrals(expression))
 
 
 def holds_jumps(expression: Expr) -> bool:

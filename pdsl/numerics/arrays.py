@@ -30,8 +30,15 @@ def on_host(values: Array) -> Array:
 def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
     """An array or a number in that shape, without a copy, as the same kind of array as `reference`."""
     if isinstance(reference, np.ndarray):
+        if isinstance(values, float):  # this is what `broadcast_to` returns, at a fifth of its cost
+            return np.ndarray(shape, float, np.float64(values), strides=(0,) * len(shape))  # type: ignore[arg-type]
         return values if np.shape(values) == tuple(shape) else np.broadcast_to(values, shape)
     return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
+
+
+def compact(values: Array) -> Array:
+    """A numpy array with length one along each axis over which it was broadcast."""
+    return values[tuple(slice(None if stride else 1) for stride in values.strides)]
 
 
 def join(parts: Sequence[Array], axis: int) -> Array:

@@ -24,22 +24,34 @@ def exponents_in_a_step(matrices: NDArray[np.inexact], step: float | NDArray[np.
     if count == 1:
         inverses = scaled[..., 1, 0, :] / (_SHIFT * scaled[..., 1, 0, :] + scaled[..., 0, 0, :])
     else:
-        rates, mass = np.zeros((2, *scaled.shape[:-3], count, count), scaled.dtype)
-        rates += np.eye(count, k=size)
-        mass += np.eye(count)
-        rates[..., -size:, :] = -np.concatenate(np.moveaxis(scaled, -3, 0)[:-1], axis=-1)
-        mass[..., -size:, -size:] = scaled[..., -1, :, :]
+        if orders == 2:
+            rates = -scaled[..., 0, :, :]
+            mass = scaled[..., 1, :, :]
+        else:
+            rates, mass = _companion_pencil(scaled)
         # The system of first order is mass y' = rates y, and these eigenvalues are 1 / (_SHIFT - exponent).
         inverses = _eigenvalues(np.linalg.solve(_SHIFT * mass - rates, mass))
     finite = np.abs(inverses) > 1 / _FASTEST
     return np.where(finite, _SHIFT - 1 / np.where(finite, inverses, 1), complex(np.nan, np.nan))
 
 
+def _companion_pencil(matrices: NDArray[np.inexact]) -> tuple[NDArray[np.inexact], NDArray[np.inexact]]:
+    """The matrices of the same equations as a system of first order, mass y' = rates y, as (rates, mass)."""
+    *batch, orders, _, size = matrices.shape
+    count = size * (orders - 1)
+    rates, mass = np.zeros((2, *batch, count, count), matrices.dtype)
+    rates += np.eye(count, k=size)
+    mass += np.eye(count)
+    rates[..., -size:, :] = -matrices[..., :-1, :, :].swapaxes(-3, -2).reshape(*batch, size, count)
+    mass[..., -size:, -size:] = matrices[..., -1, :, :]
+    return rates, mass
+
+
 def _eigenvalues(matrices: NDArray[np.inexact]) -> NDArray[np.inexact]:
     """The eigenvalues of each matrix. For two rows they are in closed form, which costs a tenth of a call to LAPACK."""
     if matrices.shape[-1] != 2:
         return np.linalg.eigvals(matrices)
-    a, b, c, d = np.moveaxis(matrices.reshape(*matrices.shape[:-2], 4), -1, 0)
+    a, b, c, d = (matrices[..., row, column] for row in (0, 1) for column in (0, 1))
     mean = (a + d) / 2
     root = np.sqrt(((a - d) / 2) ** 2 + b * c + 0j)
     # The larger eigenvalue is free of cancellation, and the determinant gives the other.

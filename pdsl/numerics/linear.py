@@ -13,6 +13,7 @@ from typing import Any, Protocol
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 
 from pdsl.numerics.arrays import sum_into
@@ -56,6 +57,18 @@ def factor_dense(matrices: Array) -> Direct:
         return np.array([substitute(lu, p, part, int(flip))[0] for (lu, p, _), part in zip(factors, right)])
 
     return _with_row_scales(solve, scales)
+
+
+def factor_small(matrix: Array) -> Solve:
+    """A solver for one real matrix, with the least overhead. A right-hand side has any shape, and is read as flat.
+
+    Raises LinAlgError if the matrix is singular.
+    """
+    scales = reciprocals(np.abs(matrix).max(axis=1))
+    factors, pivots, singular = lapack.dgetrf(matrix * scales[:, None])
+    if singular:
+        raise np.linalg.LinAlgError("singular matrix")
+    return lambda right: lapack.dgetrs(factors, pivots, right.ravel() * scales)[0].reshape(right.shape)
 
 
 def _with_row_scales(solve_scaled: Callable[[Array, bool], Array], scales: Array) -> Direct:
@@ -129,7 +142,7 @@ def factor_sparse(
 
 def reciprocals(sizes: Array) -> Array:
     """1 / sizes, as the scales that equilibrate rows or columns. Raises LinAlgError if one is zero or not finite."""
-    if not (np.isfinite(sizes) & (sizes > 0)).all():
+    if not ((sizes < np.inf) & (sizes > 0)).all():
         raise np.linalg.LinAlgError("a row is zero or not finite")
     return 1 / sizes
 

@@ -117,9 +117,10 @@ class Radau:
         time derivative of each order. The result is (..., stages * rows, stages * columns).
         """
         *batch, _, orders, size, _ = matrices.shape
-        rates = self.derivative / np.asarray(step)[..., None, None]
-        powers = np.stack([np.linalg.matrix_power(rates, order) for order in range(orders)], axis=-3)
-        return np.einsum("...oij,...iorc->...irjc", powers, matrices).reshape(*batch, self.stages * size, -1)
+        weights = _derivative_powers(self.stages, orders) / np.power.outer(step, np.arange(orders))[..., None, None, :]
+        blocks = weights @ matrices.reshape(*batch, -1, orders, size * size)
+        blocks = blocks.reshape(*batch, self.stages, self.stages, size, size)
+        return np.asarray(blocks.swapaxes(-3, -2).reshape(*batch, self.stages * size, -1))
 
     def extrapolate(self, values: Floats, ratio: float, weights: Floats) -> Floats:
         """A first guess of the next step's increments, by extrapolating the last step's polynomial.
@@ -129,13 +130,20 @@ class Radau:
         """
         series = to_legendre(self.nodes)[1:] @ (values - values[0])
         ahead = eval_legendre(np.arange(1, self.stages + 1), 1 + 2 * ratio * self.fractions[:, None]) - 1
-        sizes = np.linalg.norm(series * weights, axis=1) * ahead[-1]
-        kept = int(np.argmin(np.maximum(sizes, np.append(sizes[1:], sizes[-1]))))
+        sizes = np.sqrt(np.square(series * weights).sum(axis=1)) * ahead[-1]
+        sizes[:-1] = np.maximum(sizes[:-1], sizes[1:])
+        kept = int(sizes.argmin())
         return ahead[:, :kept] @ series[:kept]
 
 
 # The method for a number of stages, built only once.
 radau = cache(Radau)
+
+
+@cache
+def _derivative_powers(stages: int, count: int) -> Floats:
+    """The first powers of the differentiation matrix, from the identity on, as (stages, stages, count)."""
+    return np.stack([np.linalg.matrix_power(radau(stages).derivative, order) for order in range(count)], axis=-1)
 
 
 @dataclass(frozen=True)

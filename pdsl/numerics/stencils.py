@@ -27,12 +27,10 @@ def along(matrix: Array, array: Array, axis: int) -> Array:
     """The product of a dense matrix with one axis of an array."""
     shape = array.shape
     after = shape[axis + 1 :]
-    return _product(matrix, array, shape[axis], prod(after)).reshape(*shape[:axis], len(matrix), *after)
-
-
-def _product(matrix: Array, array: Array, size: int, after: int) -> Array:
-    """The matrix applied to an axis of length `size`, behind which `after` entries lie. The result is not reshaped."""
-    return array.reshape(-1, size) @ matrix.T if after == 1 else matrix @ array.reshape(-1, size, after)
+    inner = prod(after)
+    size = shape[axis]
+    result = array.reshape(-1, size) @ matrix.T if inner == 1 else matrix @ array.reshape(-1, size, inner)
+    return result.reshape(shape[:axis] + matrix.shape[:1] + after)
 
 
 class Stencil:
@@ -40,6 +38,8 @@ class Stencil:
 
     Row i of the result is the sum of `weights[i]` times the entries `index[i]` of an axis of length `size`.
     """
+
+    is_identity = False
 
     def __init__(self, index: NDArray[np.intp], weights: Floats, size: int) -> None:
         self.index = index
@@ -50,7 +50,9 @@ class Stencil:
     @classmethod
     def of(cls, matrix: Floats) -> "Stencil":
         """The stencil of a dense matrix."""
-        return cls(np.broadcast_to(np.arange(matrix.shape[1]), matrix.shape), matrix, matrix.shape[1])
+        stencil = cls(np.broadcast_to(np.arange(matrix.shape[1]), matrix.shape), matrix, matrix.shape[1])
+        stencil.dense = matrix
+        return stencil
 
     @cached_property
     def entries(self) -> tuple[NDArray[np.intp], NDArray[np.intp], Floats]:
@@ -61,8 +63,8 @@ class Stencil:
     @cached_property
     def dense(self) -> Floats:
         """As a matrix."""
-        rows, columns, values = self.entries
-        flat = np.bincount(rows * self.size + columns, values, self.rows * self.size)
+        places = self.index + self.size * np.arange(self.rows)[:, None]
+        flat = np.bincount(places.ravel(), self.weights.ravel(), self.rows * self.size)
         return flat.astype(float, copy=False).reshape(self.rows, self.size)
 
     @cached_property
@@ -116,6 +118,10 @@ class Repeated(Stencil):
         self.factors = None if factors is None else factors[:, None, None]
         in_a_row = len(cells) and cells[-1] - cells[0] == len(cells) - 1
         self._taken = slice(cells[0], cells[-1] + 1) if in_a_row else cells
+        self._picked = None  # the entry of the axis that each row is, where the sites are among the nodes
+        if factors is None and np.count_nonzero(pattern) == np.count_nonzero(pattern == 1) == len(pattern):
+            self._picked = np.add.outer(cells * pattern.shape[1], pattern.argmax(axis=1)).ravel()
+            self.is_identity = self.rows == self.size and bool((self._picked == np.arange(self.size)).all())
 
     @cached_property
     def index(self) -> NDArray[np.intp]:  # type: ignore[override]
@@ -131,17 +137,24 @@ class Repeated(Stencil):
 
     def apply(self, array: Array, axis: int) -> Array:
         """The map applied along one axis of the array, as one product of the pattern with all the cells."""
-        before, after = array.shape[:axis], array.shape[axis + 1 :]
+        on_numpy = isinstance(array, np.ndarray)
+        if on_numpy and self._picked is not None:
+            return array.take(self._picked, axis)
+        shape = array.shape
+        after = shape[axis + 1 :]
         rows, nodes = self.pattern.shape
         inner = prod(after)
-        pattern = self._tensor(self.pattern, array)
+        pattern = self.pattern if on_numpy else self._tensor(self.pattern, array)
         cells = array.reshape(-1, self.count, nodes, inner)[:, self._taken]
-        if self.factors is None:
-            result = _product(pattern, cells, nodes, inner)
+        if self.factors is not None:
+            cells = cells - cells[:, :, 1:2]
+        if inner == 1:
+            result = (cells.reshape(-1, nodes) @ pattern.T).reshape(*cells.shape[:2], rows, 1)
         else:
-            result = _product(pattern, cells - cells[:, :, 1:2], nodes, inner).reshape(*cells.shape[:2], rows, inner)
-            result *= self._tensor(self.factors, array)
-        return result.reshape(*before, self.rows, *after)
+            result = pattern @ cells
+        if self.factors is not None:
+            result *= self.factors if on_numpy else self._tensor(self.factors, array)
+        return result.reshape(*shape[:axis], self.rows, *after)
 
 
 class Circulant(Stencil):
@@ -155,6 +168,7 @@ class Circulant(Stencil):
         self.symbol = symbol
         self.size = self.rows = size
         self.taps = tuple(taps)
+        self.is_identity = self.taps == ((0, 1.0),)
 
     @cached_property
     def _all_taps(self) -> Sequence[tuple[int, float]]:
@@ -174,7 +188,7 @@ class Circulant(Stencil):
 
     def apply(self, array: Array, axis: int) -> Array:
         """The map applied along one axis of the array: by shifts, a dense product or FFTs, whichever is quickest."""
-        if self.taps == ((0, 1.0),):
+        if self.is_identity:
             return array
         on_numpy = isinstance(array, np.ndarray)
         if self.taps and not (on_numpy and self.size <= _DENSE_PERIOD):

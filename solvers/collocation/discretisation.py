@@ -25,18 +25,19 @@ from scipy import sparse
 from sympy import Expr
 
 from pdsl.compiler.audit.defect import Defect
+from pdsl.compiler.grid.axis_mesh import GAUSS, WITH_ENDS, AxisSites
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.convolution import kernel_error
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import gather_entries
-from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites, Mesh
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.resolution import unresolved_cells
 from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
-from pdsl.fields.axes import CellAxis
+from pdsl.fields.axes import CellAxis, stencil_to
 from pdsl.fields.base import Field, Floats
 from pdsl.fields.grid import GridField
 from pdsl.language.statement import Statement
@@ -118,11 +119,8 @@ class SplineCollocation(GridEquations, Discretisation):
 
         `own_values` pairs each equation's group with the interpolation of its field from the nodes to those points.
         """
-        parts = []
-        for group, gather in self.own_values:
-            sites, columns, weights = gather_entries(gather, self.row_shapes[group])
-            parts.append((weights, sites + self.rows[group].start, columns + gather.columns.start))
-        weights, rows, columns = map(np.concatenate, zip(*parts))
+        parts = [gather_entries(self, group, gather) for group, gather in self.own_values]
+        rows, columns, weights = map(np.concatenate, zip(*parts))
         return sparse.csr_array((weights, (rows, columns)), shape=(self.size, self.size))
 
     @cached_property
@@ -191,8 +189,11 @@ class SplineCollocation(GridEquations, Discretisation):
             axes = dict(zip(field.coordinates, field.axes))
             if along in axes:
                 in_time = in_time or axes[along].stencil(times)
-                steps = np.moveaxis(field.values, field.coordinates.index(along), 0)[in_time.index]
-                values = np.einsum("tn,tn...->t...", in_time.weights, steps)
+                position = field.coordinates.index(along)
+                others = [axis for axis in range(len(axes)) if axis != position]
+                steps = field.values.transpose(position, *others)[in_time.index]
+                values = in_time.weights[:, None] @ steps.reshape(*in_time.index.shape, -1)
+                values = values.reshape(len(times), *steps.shape[2:])
             else:
                 values = np.broadcast_to(field.values, (len(times), *field.values.shape))
             for position, (coordinate, order) in enumerate(equation.orders.items(), 1):
@@ -203,7 +204,8 @@ class SplineCollocation(GridEquations, Discretisation):
     def _from_axis(self, source: Any, coordinate: str, order: int) -> Stencil:
         """Interpolates from another field's nodes along a coordinate to those of this order."""
         key = ("from", source, coordinate, order)
-        return self.mesh.remember(key, lambda: source.stencil(self.mesh.points(coordinate, AxisSites("nodes", order))))
+        points = self.mesh.points(coordinate, AxisSites("nodes", order))
+        return self.mesh.remember(key, lambda: stencil_to(source, points))
 
     # Sites
 

@@ -33,6 +33,19 @@ class CollocationJacobian(GridJacobian, Linearisation):
         """The rows and the columns of the entries, sorted by column."""
         return self.pattern.rows, self.pattern.columns
 
+    def dense(self) -> Floats:
+        """The matrices as (batch, depth, rows, columns). Without a grid, each coefficient is an entry as it stands."""
+        system = self.system
+        if system.plan.grid or self.inertia is not None:
+            return super().dense()
+        matrices = np.zeros((self.batch, self.depth, system.size, system.size))
+        for part, (block, groups) in zip(self.parts, system.blocks):
+            for (row, unknown), coefficient in part.coefficients.items():
+                if unknown < len(block.gathers):
+                    gather = block.gathers[unknown]
+                    matrices[:, gather.order, system.rows[groups[row]].start, gather.columns.start] += coefficient
+        return matrices
+
     @cached_property
     def coefficients(self) -> list[Coefficient]:
         """The local terms, each with the field and the condition that it belongs to."""

@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 import scipy  # which loads scipy.fft, slow to import, when it is first used
 
-from pdsl.compiler.grid.mesh import GAUSS
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats

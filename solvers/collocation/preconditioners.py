@@ -21,9 +21,10 @@ from typing import Any
 import numpy as np
 import scipy  # which loads scipy.fft, slow to import, when it is first used
 
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.jacobian import JacobianTerm
-from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import compact
 from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import Solve
 from pdsl.numerics.stencils import Circulant
@@ -38,7 +39,9 @@ _UNCHANGED = 1e-12  # the relative difference of two matrices that differ only b
 
 def _spread(actual: Floats, averaged: Array) -> float:
     """The largest factor between a coefficient and its average. It is infinite if the coefficient changes sign."""
-    ratio = actual / averaged
+    ratio = compact(actual) / averaged
+    if ratio.size == 1 and ratio.item() == 1:
+        return 1.0
     if (ratio > 0).all():
         return float(max(ratio.max(), 1 / ratio.min()))
     return np.inf if actual.any() else 1.0
@@ -66,7 +69,7 @@ class FourierAverage:
         for term in jacobian.terms:
             if term.gather.jet.at:
                 continue
-            average = term.coefficient.mean()
+            average = compact(term.coefficient).mean()
             if term.gather.order or _space_order(term) == top > 1:  # transport alone is hardly stiff
                 self.spread = max(self.spread, _spread(term.coefficient, average))
             symbols = [all_modes(stencil) for _, stencil in sorted(term.gather.stencils.items())]
@@ -180,13 +183,14 @@ class SeparableField:
         leading = {c: max(found, key=_space_order) for c, found in along.items() if found}
         timed = [term for term in plain if term.gather.order]
         # Dividing the equation by one of its coefficients often makes it separable.
-        divisors = [np.ones_like(inner[0].coefficient)] + [term.coefficient for term in (*timed, *leading.values())]
+        divisors = [compact(term.coefficient) for term in (*timed, *leading.values())]
+        divisors.insert(0, np.ones([1] * inner[0].coefficient.ndim))
         spreads = [self._misfit([*leading.items(), *((None, t) for t in timed)], divisor) for divisor in divisors]
         self.divisor = divisors[int(np.argmin(spreads))]
         self.spread = min(spreads)
         self.offsets = np.zeros(jacobian.depth)
         for term in plain:
-            self.offsets[term.gather.order] += np.mean(term.coefficient / self.divisor)
+            self.offsets[term.gather.order] += np.mean(compact(term.coefficient) / self.divisor)
         top = max(map(_space_order, inner), default=0)
         taken = [id(term) for term in (*plain, *(term for found in along.values() for term in found))]
         left_out = [term for term in inner if id(term) not in taken]
@@ -205,11 +209,13 @@ class SeparableField:
     def _mean(self, coefficient: Floats, coordinate: str | None) -> Floats:
         """A coefficient averaged over the batch and over every axis but that coordinate's."""
         kept = self.positions.get(coordinate or "")
-        return coefficient.mean(axis=tuple(i for i in range(coefficient.ndim) if i != kept), keepdims=True)
+        values: Floats = compact(coefficient)
+        axes = tuple(axis for axis, length in enumerate(values.shape) if axis != kept and length > 1)
+        return values.mean(axis=axes, keepdims=True) if axes else values
 
     def _misfit(self, terms: Sequence[tuple[str | None, JacobianTerm]], divisor: Floats) -> float:
         """The largest spread of these terms' coefficients over the divisor, if each may vary along its coordinate."""
-        ratios = [(coordinate, term.coefficient / divisor) for coordinate, term in terms]
+        ratios = [(coordinate, compact(term.coefficient) / divisor) for coordinate, term in terms]
         return max((_spread(ratio, self._mean(ratio, coordinate)) for coordinate, ratio in ratios), default=1.0)
 
     def _matrix(self, terms: Sequence[JacobianTerm], coordinate: str, rows: int, divisor: Array = 1.0) -> Floats:
@@ -217,7 +223,7 @@ class SeparableField:
         matrix = np.zeros((rows, self.system.shapes[self.name][list(self.positions).index(coordinate)]))
         for term in terms:
             stencil = term.gather.stencils[self.positions[coordinate]]
-            matrix += self._mean(term.coefficient / divisor, coordinate).reshape(-1, 1) * stencil.dense
+            matrix += self._mean(compact(term.coefficient) / divisor, coordinate).reshape(-1, 1) * stencil.dense
         return matrix
 
     def _axis(self, coordinate: str, along: Sequence[JacobianTerm], terms: Sequence[JacobianTerm]) -> AxisOperator:
@@ -256,6 +262,7 @@ class SeparableField:
         """A solver that takes the right-hand sides of all rows, as (shifts, rows), to this field's unknowns."""
         system = self.system
         solver = SeparableSolver(self.axes, shifts[:, None] ** np.arange(len(self.offsets)) @ self.offsets)
+        divisor = self.divisor.reshape([self.divisor.shape[position] for position in self.positions.values()])
 
         def rows(right: Array, number: int) -> Array:
             """One group's right-hand sides, as (shifts, *sites)."""
@@ -272,7 +279,6 @@ class SeparableField:
                 else np.empty((len(right), 0))
                 for axis, numbers in enumerate(self.constraints.values(), 1)
             ]
-            inner = rows(right, self.equation)
-            return solver(inner / self.divisor.reshape(inner.shape[1:]), slabs).reshape(len(right), -1)
+            return solver(rows(right, self.equation) / divisor, slabs).reshape(len(right), -1)
 
         return solve

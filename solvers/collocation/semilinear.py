@@ -19,9 +19,9 @@ import numpy as np
 import sympy
 
 from pdsl.compiler.explicit_form import solved_for_rates
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point

@@ -24,9 +24,9 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.gradient_flow import GradientFlow, gradient_flow, reach_of
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.plan import GridPlan, make_plan
 from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point

@@ -145,8 +145,9 @@ class Discretisation(BaseDiscretisation):
 
     def spread(self, by_field: Floats | Mapping[str, float]) -> Floats:
         """Repeats one number per field for each of its unknowns, as to scale them."""
-        values = [by_field.get(name, 0.0) for name in self.columns] if isinstance(by_field, Mapping) else by_field
-        return np.repeat(values, self._counts)
+        if isinstance(by_field, Mapping):
+            by_field = np.array([by_field.get(name, 0.0) for name in self.columns])
+        return np.asarray(by_field).repeat(self._counts)
 
     @cached_property
     def _counts(self) -> NDArray[np.intp]:
@@ -168,7 +169,8 @@ class Discretisation(BaseDiscretisation):
 
     def norms(self, states: Floats) -> Floats:
         """Each field's root mean square over the batch and the domain."""
-        return np.sqrt(np.add.reduceat((states * states).sum(axis=0) * self.shares, self.starts) / len(states))
+        squares = np.add.reduce(states * states) / len(states)
+        return np.sqrt(np.add.reduceat(squares * self.shares, self.starts) if self.plan.grid else squares)
 
     def deviations(self, states: Floats) -> Floats:
         """Each field's root mean square about its mean."""

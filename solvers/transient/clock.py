@@ -5,8 +5,9 @@ or kink. A stop is any time at which a step must end, breaks included. `nudge` i
 rounding between two bounds.
 """
 
+import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Clock:
     @property
     def shortest_step(self) -> float:
         """The shortest step whose stages rounding can still tell apart."""
-        return max(_SPACINGS * float(np.spacing(abs(self.elapsed))), _SHORTEST * abs(self.until - self.since))
+        return max(_SPACINGS * math.ulp(self.elapsed), _SHORTEST * abs(self.until - self.since))
 
     def remaining(self, stop: float) -> float:
         """The time left until a stop, without the rounding that `time` has."""
@@ -46,7 +47,7 @@ class Clock:
 
     def after(self, step: float, stop: float) -> "Clock":
         """The clock after a step, which lands on the stop exactly if it was meant to."""
-        return replace(self, elapsed=stop - self.since if step == self.remaining(stop) else self.elapsed + step)
+        return Clock(self.since, self.until, stop - self.since if step == self.remaining(stop) else self.elapsed + step)
 
     def youth(self, step: float) -> float:
         """The share of the time between the breaks that will have gone by after this step.

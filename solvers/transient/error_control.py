@@ -70,7 +70,8 @@ class ErrorControl:
         self._plan = level.plan
         self._method = method
         self._span = abs(march.end - march.start)
-        self.inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
+        self._inertial = np.array([march.orders.get(name, 0) > 1 for name in level.plan.fields])  # of second order
+        self._has_inertia = bool(self._inertial.any())
         self._is_pressure = np.array([system.has_pressure and not march.orders.get(name) for name in level.plan.fields])
         # A delayed value's error is that of the past, which no shorter step or finer mesh would mend.
         self._is_delayed = np.array([name in delayed_values(level.plan.lowered) for name in level.plan.fields])
@@ -92,7 +93,7 @@ class ErrorControl:
         )
         self._centres = system.means(state[None])  # at the start
         self._reach = system.norms(state[None] - system.uniform(self._centres))  # the largest RMS from those
-        self._speeds = np.zeros(len(self.inertial))  # the largest RMS so far
+        self._speeds = np.zeros(len(self._inertial))  # the largest RMS so far
 
     def saved(self) -> dict[str, Any]:
         """For a checkpoint: each field's initial mean, reach and top speed, and whether a peak has been met."""
@@ -134,17 +135,17 @@ class ErrorControl:
         """The error that a step from this state may leave in each field, given its increments if they are known."""
         moved = np.zeros(len(self._reach)) if increments is None else system.norms(increments)
         scales = reach = np.maximum(self._reach, moved)
-        if self.inertial.any():
+        if self._has_inertia:
             # An error in a short step is an error in the velocity, which lasts.
             travelled = np.maximum(self._speeds * abs(step), moved)
             limit = travelled * (_TRAVEL_ON_A_MESH if self._plan.grid else _TRAVEL_OF_ODES)
-            scales = np.where(self.inertial, np.minimum(reach, limit), reach)
+            scales = np.where(self._inertial, np.minimum(reach, limit), reach)
         allowed = self._level.allowed(scales, np.abs(self._centres) + reach)
         if system.has_pressure:
             # An error in the velocity shows in the pressure divided by the step (Hairer and Wanner, Solving Ordinary
             # Differential Equations II, section VII.4), so a shorter step would not mend it.
             allowed = np.where(self._is_pressure, allowed * self._span / abs(step), allowed)
-        if self._regrowing.any():
+        if self._safeguards.regrowing:
             allowed = np.minimum(allowed, self._while_faded(system, state, increments))
         if self.near_a_peak:
             allowed = np.minimum(allowed, self._near_a_peak(state, increments, moved))
@@ -190,7 +191,7 @@ class ErrorControl:
         if not (sensitivity := self._safeguards.sensitivity):
             return 0.0
         weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
-        if np.max(weights * tails(self._method.nodes, values[None])) < _SLIGHT:
+        if (weights * tails(self._method.nodes, values[None])).max() < _SLIGHT:
             return 0.0
         end = Point([state[-1:] for state in nodes.states], nodes.time[-1:])
         matrices = system.linearise(end).dense() if system.size <= DENSE_UNKNOWNS else None
@@ -218,11 +219,11 @@ class ErrorControl:
 
         It counts only for fields of second order in time. `start` holds the state and its rate.
         """
-        if not (self.inertial.any() and (self._plan.velocities_matter or self._plan.has_state_jumps)):
+        if not (self._has_inertia and (self._plan.velocities_matter or self._plan.has_state_jumps)):
             return 0.0
         jumps = system.norms(self._method.speed_at_start(increments, step) - start[1])
         slowest = (self._reach + _RESTING_SPEED * np.abs(self._centres)) / self._span
         speeds = np.maximum(self._speeds, slowest) + _SMALLEST
         slack = 1 if self._plan.has_state_jumps else _SPEED_SLACK
         share = slack * (self._level.target + _SPEED_ROUNDING) / max(youth, _YOUNGEST) ** 0.5
-        return float(np.max(jumps / (share * speeds), initial=0, where=self.inertial))
+        return float(np.max(jumps / (share * speeds), initial=0, where=self._inertial))

@@ -129,7 +129,7 @@ class ExponentialIntegrator(RadauIntegrator):
         affordable = self._newton_cost(abs(step) * variation)
         if not abs(step) < affordable * min(limit, self._accurate):
             return None
-        self.stepper.reactions = jacobian.reactions
+        self.stepper.jacobian = jacobian
         start = equations.start_from(point, is_constrained=now.last is not None and now.clock.time != self._mesh_since)
         if now.last is None:
             self._is_sudden = bool((self.system.norms(start - state) > self._allowed()).any())

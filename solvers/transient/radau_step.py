@@ -10,8 +10,10 @@ steep linear stand-in for such a jump. `reactions` are the Jacobian's mean coeff
 in space.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import chain
 
 import numpy as np
@@ -20,11 +22,12 @@ from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.numerics.characteristic_exponents import exponents_in_a_step
-from pdsl.numerics.linear import Solve, factor_dense
+from pdsl.numerics.linear import Solve, factor_small
 from pdsl.numerics.newton import NewtonFailure, newton
 from pdsl.numerics.radau import Radau, Stages, solve_stages
 from pdsl.solvers.discretisation.interface import Discretisation, Unresolved
 from pdsl.solvers.discretisation.linear_solver import LinearSolver
+from pdsl.solvers.discretisation.linearisation import Linearisation
 from pdsl.solvers.transient.clock import Clock
 from pdsl.solvers.transient.delays import Delays
 from pdsl.solvers.transient.march_state import StepperState
@@ -89,24 +92,25 @@ class RadauStepSolver:
         self._rate = 1.0  # of contraction, in the last iteration
         self._solve: Solve
         self.soft_start: SoftStart | None = None
-        self.reactions: Floats | None = None  # those of the last Jacobian
+        self.jacobian: Linearisation | None = None  # the last that was taken
+
+    @property
+    def reactions(self) -> Floats | None:
+        """Those of the last Jacobian, if there is one and its fields are few."""
+        return self.jacobian.reactions if self.jacobian and len(self.system.columns) <= _MOST_EIGENVALUES else None
 
     def times(self, clock: Clock, step: float, places: Floats) -> Floats:
         """The times at these shares of a step. They keep just clear of the breaks, on the step's own side."""
         inset = min(self._inset, (clock.until - clock.since) / 4, key=abs)
-        first = np.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + inset
+        first = math.nextafter(clock.since, clock.until) if clock.since == self._start else clock.since + inset
         lower, upper = sorted((first, clock.until - inset))
-        return np.clip(clock.since + (clock.elapsed + step * places), lower, upper)
+        return np.minimum(np.maximum(clock.since + (clock.elapsed + step * places), lower), upper)
 
     def soften(self, clock: Clock, at_break: Sequence[Floats], duration: float) -> None:
         """Brings in over this time the conditions that the state at the clock's last break does not meet."""
         states = [state[None] for state in (*at_break, 0 * at_break[0])]
         time = self.times(Clock(clock.since, clock.until), 0.0, np.zeros(1))
         self.soft_start = SoftStart(self.system, Point(states, time), duration)
-
-    def point(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
-        """The stages of a step, given their increments over its `start`."""
-        return Point(self.method.states(start, increments, step), self.times(clock, step, self.method.fractions))
 
     def nodes(self, clock: Clock, start: Sequence[Floats], increments: Floats, step: float) -> Point:
         """The start of a step and its stages. What is free to jump at the start is taken from the stages."""
@@ -115,12 +119,12 @@ class RadauStepSolver:
             first = self.method.back_to_start @ stages if order else stages[0]
             if order < len(start):
                 first = np.where(self._orders > order, start[order], first)
-            states.append(np.vstack([first, stages]))
+            states.append(np.concatenate([first[None], stages]))
         return Point(states, self.times(clock, step, self._places))
 
     def values(self, now: StepperState, increments: Floats) -> Floats:
         """The states at the start of a step and at its stages."""
-        values = now.start[0] + np.vstack([np.zeros(self.system.size), increments])
+        values = np.concatenate([now.start[0][None], now.start[0] + increments])
         if now.last is None:
             # Constraints may jump at a break, so what has no rate of its own is taken from just after it.
             values[0] += (self.method.back_to_start @ increments) * ~self.system.has_rate
@@ -190,12 +194,16 @@ class RadauStepSolver:
         """
         if self.constant and abs(step - self._step) < _SAME_STEP * abs(step):
             self._step = step
+        times = self.times(clock, step, self.method.fractions)
+
+        def at_stages(increments: Floats) -> Point:
+            return Point(self.method.states(start, increments, step), times)
 
         def correct(increments: Floats) -> Floats:
             """Newton's correction, to subtract from the increments. It factorises anew when that is due."""
-            point = self.point(clock, start, increments, step)
+            point = at_stages(increments)
             if self._step != step or next(refreshes, False):
-                self._factor(point, step, allowed(increments))
+                self._factor(point, step, partial(allowed, increments))
             residual = self._residual(point, step)
             if self.soft_start:
                 residual = residual - self.soft_start.allowance(clock.elapsed + step * self.method.fractions)
@@ -203,9 +211,9 @@ class RadauStepSolver:
 
         def size(correction: Floats, increments: Floats) -> float:
             """A correction's size over the tolerance, or its move along a ramp or toward a pole if that is larger."""
-            found = float(np.max(self.system.norms(correction) / allowed(increments)))
+            found = float((self.system.norms(correction) / allowed(increments)).max())
             if narrow:
-                before, after = (self.point(clock, start, part, step) for part in (increments + correction, increments))
+                before, after = at_stages(increments + correction), at_stages(increments)
                 return max(found, *(_NARROW_WEIGHT * part.moved(before, after) for part in narrow))
             return found
 
@@ -216,7 +224,7 @@ class RadauStepSolver:
         if not self.constant and (self._rate > _REUSABLE_RATE or self._step != step):
             self._forget_jacobian()
         is_predictable = self.constant and not (polishing or self.delays)  # the Jacobian leaves out the past
-        expected = max(self._rate, np.finfo(float).eps) ** _RATE_DISTRUST if is_predictable else 1.0
+        expected = max(self._rate, math.ulp(1.0)) ** _RATE_DISTRUST if is_predictable else 1.0
         try:
             stages = solve_stages(correct, guess, size, aim, expected)
         except np.linalg.LinAlgError:
@@ -229,19 +237,16 @@ class RadauStepSolver:
         self._held = False
         self._step = 0.0
 
-    def _factor(self, point: Point, step: float, allowed: Floats) -> None:
+    def _factor(self, point: Point, step: float, allowed: Callable[[], Floats]) -> None:
         """Prepares Newton's correction: exactly for few unknowns, and otherwise from the middle stage's Jacobian."""
         if self.exact:
-            jacobian = self.system.linearise(point)
-            solve = factor_dense(self.method.coupled(jacobian.dense(), step)[None])
-            self.reactions = jacobian.reactions
-            self._solve = lambda residual: solve(residual.reshape(1, -1)).reshape(residual.shape)
+            self.jacobian = self.system.linearise(point)
+            self._solve = factor_small(self.method.coupled(self.jacobian.dense(), step))
         else:
             if not self._held:
-                jacobian = self.system.linearise(point.member(self.method.stages // 2))
-                self.solver.hold(jacobian)
-                self.reactions = jacobian.reactions if len(self.system.columns) <= _MOST_EIGENVALUES else None
-            self._solve = self.method.decoupled(self.solver.factor(self.method.shifts / step, allowed))
+                self.jacobian = self.system.linearise(point.member(self.method.stages // 2))
+                self.solver.hold(self.jacobian)
+            self._solve = self.method.decoupled(self.solver.factor(self.method.shifts / step, allowed()))
         self._held = True
         self._step = step
 

@@ -22,9 +22,9 @@ def residual_with_limits(system: Discretisation, point: Point) -> Floats:
     The limit must be the same from both sides, along two lines through the state.
     """
     residual: Floats = system.residual(point)
-    missing = ~np.isfinite(residual)
-    if system.linear or not missing.any():
+    if system.linear or np.isfinite(residual).all():
         return residual
+    missing = ~np.isfinite(residual)
     state = point.states[0]
     statement = system.plan.statement
     natural = [equation_scale(statement, name) if name in statement.fields else 0.0 for name in system.columns]

@@ -15,9 +15,10 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+from scipy.linalg import lapack
 
 from pdsl.compiler.point import Point
-from pdsl.fields.axes import CellAxis
+from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
 from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.numerics.polynomials import Nodes, exact_basis, to_legendre
@@ -53,7 +54,7 @@ class Sensitivity:
 
     def weights(self, time: float, step: float) -> Floats:
         """The gain of an error in each field, made in this step."""
-        first, last = np.searchsorted(self.times[1:-1], sorted((time, time + step)))
+        first, last = self.times[1:-1].searchsorted(sorted((time, time + step)))
         return _of_values(self.gains[first : last + 1].max(axis=0), np.array(step))
 
     def joined(self, other: "Sensitivity") -> "Sensitivity":
@@ -137,9 +138,8 @@ def _sparse_gains(
 
 def tails(nodes: Nodes, values: Floats) -> Floats:
     """The size of the highest terms of (steps, nodes, fields), as (steps, fields)."""
-    sizes = np.abs(values).max(axis=1, keepdims=True) + np.finfo(float).tiny
-    energy = CellAxis(np.array([0.0, 1.0]), nodes).tails((values - values[:, :1]) / sizes, 1)
-    return np.asarray(np.sqrt(energy) * sizes)[:, 0]
+    terms = highest_terms(nodes) @ (values - values[:, :1])
+    return np.asarray(np.hypot(terms[:, 0], terms[:, 1]))
 
 
 def local_errors(method: Radau, matrices: Floats | None, values: Floats, steps: Floats, weights: Floats) -> Floats:
@@ -175,6 +175,8 @@ def local_errors(method: Radau, matrices: Floats | None, values: Floats, steps: 
 
 def _of_values(gains: Floats, steps: Floats) -> Floats:
     """The gain of an error in a value within a step, which is also one in its rates, from (..., order, fields)."""
+    if gains.shape[-2] == 1:
+        return gains[..., 0, :]
     return np.asarray((gains / np.abs(steps)[..., None, None] ** np.arange(gains.shape[-2])[:, None]).sum(axis=-2))
 
 
@@ -274,9 +276,10 @@ def _gains(propagators: Floats, steps: Floats, scales: Floats) -> Floats:
     factor = np.zeros((0, size))
     gains = np.zeros((count + 1, size))
     for index in reversed(range(count)):
-        factor = (np.vstack([factor, shares[index] * observed]) @ propagators[index]).clip(-_LARGEST, _LARGEST)
+        factor = np.concatenate([factor, shares[index] * observed]) @ propagators[index]
+        factor = np.minimum(np.maximum(factor, -_LARGEST), _LARGEST)
         if len(factor) > _UNCOMPRESSED * size:
-            factor = np.asarray(np.linalg.qr(factor, mode="r"))
+            factor = np.triu(lapack.dgeqrf(factor)[0][:size])
         gains[index] = np.sqrt(np.square(factor).sum(axis=0))
     return gains
 

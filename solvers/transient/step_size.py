@@ -18,6 +18,7 @@ from pdsl.numerics.radau import Stages
 _SAFETY = 0.8  # aims below the tolerance, so that few steps are rejected
 _MOST_GROWTH = 4.0  # beyond it, the last step's error says little about the next
 _WARY_GROWTH = 1.4  # after a breakdown in a young layer, where the iteration fails long before the error is too large
+_LEAST_ERROR = float(np.finfo(float).eps) ** 2  # stands for an error of zero, which has no negative power
 _MOST_CUT = 0.2  # of a rejected step, since its estimate may be far from asymptotic
 # A step that follows a break starts a layer, whose error falls only as the square of the step.
 _FIRST_SAFETY = 0.7
@@ -65,7 +66,7 @@ class StepSizeController:
         if last_step is not None and min(error, self._last_error) > _TELLING:
             # Where the steps have been shrinking, as before a front forms, they will go on to.
             trend = step / last_step * (self._last_error / error) ** (1 / self._order)
-            change = min(change * float(np.clip(trend, _MOST_PREDICTED_CUT, self._most_trend)), _MOST_GROWTH)
+            change = min(change * min(max(trend, _MOST_PREDICTED_CUT), self._most_trend), _MOST_GROWTH)
         self._last_error = error
         return change
 
@@ -82,7 +83,7 @@ class StepSizeController:
 
     def _elementary(self, error: float) -> float:
         """The factor that would bring this error just below the tolerance, if it goes as a power of the step."""
-        return float(min(_MOST_GROWTH, _SAFETY * max(error, np.finfo(float).eps ** 2) ** (-1 / self._order)))
+        return float(min(_MOST_GROWTH, _SAFETY * max(error, _LEAST_ERROR) ** (-1 / self._order)))
 
 
 def toward_stop(step: float, remaining: float, is_exact: bool) -> float:

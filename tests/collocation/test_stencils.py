@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from pdsl import Problem
-from pdsl.compiler.grid.mesh import GAUSS, Mesh
+from pdsl.compiler.grid.axis_mesh import GAUSS
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import make_plan
 from pdsl.compiler.point import Point
 from pdsl.numerics.radau import radau

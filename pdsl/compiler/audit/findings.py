@@ -15,7 +15,7 @@ from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.audit.events import EventAudit
 from pdsl.compiler.audit.nodes import GAUSS_POINTS, GaussNodes
 from pdsl.compiler.audit.on_mesh import MeshAudit, is_on_mesh
-from pdsl.compiler.audit.parts import Partitioner
+from pdsl.compiler.audit.parts import parts_of
 from pdsl.compiler.audit.points import audit_points
 from pdsl.compiler.delayed_fields import DelayViews
 from pdsl.compiler.domain import domain_of
@@ -67,13 +67,12 @@ def audit(answer: Answer) -> Findings:
     fields, companion = views.fields(answer.fields), views.fields(answer.companion)
     answer = Answer(statement, fields, companion, views.scales(answer.scales), answer.tol, answer.tick)
     shared: dict[tuple[object, ...], GaussNodes] = {}
-    partitioner = Partitioner(answer)
     with np.errstate(all="ignore"):
         events = EventAudit(answer) if statement.events else None
         relations = [relation for relation in statement.relations if not (events and events.is_superseded(relation))]
         on_mesh = [relation for relation in relations if is_on_mesh(answer, relation)]
         others = [relation for relation in relations if not is_on_mesh(answer, relation)]
-        outcomes = [_audited(answer, relation, partitioner, shared) for relation in others]
+        outcomes = [_audited(answer, relation, shared) for relation in others]
         outcomes += [(defect, answer.tol) for defect in (MeshAudit(answer).defects(on_mesh) if on_mesh else ())]
         outcomes += [(defect, answer.tol) for defect in (events.defects() if events else ())]
     defects = sorted((defect for defect, _ in outcomes if defect), key=lambda defect: -defect.size)
@@ -83,15 +82,14 @@ def audit(answer: Answer) -> Findings:
 
 
 def _audited(
-    answer: Answer, relation: Relation, partitioner: Partitioner, shared: dict[tuple[object, ...], GaussNodes]
+    answer: Answer, relation: Relation, shared: dict[tuple[object, ...], GaussNodes]
 ) -> tuple[Defect | None, float]:
     """One relation's defect, if it has one, and the smallest that would have been noticed.
 
     It is integrated over boxes where that is affordable, and otherwise sampled at scattered points. `shared` caches the
     nodes, for relations with the same boxes.
 
-    `partitioner` divides the relation's place into those boxes. `GAUSS_POINTS` has an entry for each number of free
-    coordinates that boxes can serve.
+    `GAUSS_POINTS` has an entry for each number of free coordinates that boxes can serve.
     """
     statement = answer.statement
     answer.tick()
@@ -112,10 +110,10 @@ def _audited(
         return audit_points(answer, RelationBalances(statement, relation, with_faces=False), place, count), answer.tol
     grids = [answer.fields[jet.field] for jet in jet_variables(relation.residual)]
     size = max((field.values.size for field in grids if isinstance(field, GridField)), default=0)
-    nodes = _NODES_WITH_INTEGRALS if depth else int(np.clip(size, _FEWEST_NODES, _MOST_NODES))
+    nodes = _NODES_WITH_INTEGRALS if depth else min(max(size, _FEWEST_NODES), _MOST_NODES)
     # Along each axis a cell has its Gauss points and a node on each of two faces.
     cells = nodes // (GAUSS_POINTS[len(relation.free)] + 2) ** len(relation.free)
-    parts = partitioner.parts_of(relation, cells)
+    parts = parts_of(answer, relation, cells)
     key = (relation.free, tuple(relation.fixed.items()), parts.cells.upper.tobytes())
     first = shared.setdefault(key, GaussNodes(answer, relation.free, relation.fixed, parts.cells))
     return CellAudit(

@@ -6,9 +6,8 @@ or kink, a piece lies between two switches, and a feature is a box on which they
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,44 +45,39 @@ class Partition:
         return np.asarray(np.ravel_multi_index(along, [len(edges) - 1 for edges in self.borders]))
 
 
-class Partitioner:
-    """Divides each relation's place into parts.
+def parts_of(answer: Answer, relation: Relation, most: int) -> Partition:
+    """Cells that end at every switch of the data, follow its features, and join the answer's own in twos or more.
 
-    Relations whose data switch at the same places, as on opposite faces, share their parts.
+    There are no more than `most`, unless the data call for it.
     """
+    statement = answer.statement
+    data = {name: np.array(statement.domain[name], float) for name in relation.free}
+    for expression in (relation.written, relation.where):
+        data = with_breaks(statement, expression, data, relation)
+    own = tuple(_answer_edges(answer, name).tobytes() for name in data)
+    parts = _between(tuple(edges.tobytes() for edges in data.values()), own, answer.is_on_grids, most)
+    for expression in (relation.residual, relation.where):
+        for names, steep in features_of(statement, at_its_place(relation, expression), data):
+            cells = _around(parts.cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
+            parts = Partition(Boxes.of(cells.lower, cells.upper), parts.borders)
+    return parts
 
-    def __init__(self, answer: Answer) -> None:
-        self._answer = answer
-        self._known: dict[tuple[object, ...], Partition] = {}
 
-    def parts_of(self, relation: Relation, most: int) -> Partition:
-        """Cells that end at every switch of the data, follow its features, and join the answer's own in twos or more.
+@lru_cache(maxsize=16)
+def _between(of_data: tuple[bytes, ...], of_answer: tuple[bytes, ...], is_on_grids: bool, most: int) -> Partition:
+    """The grid of the data's edges and of the answer's own, which are thinned to about `most` cells.
 
-        There are no more than `most`, unless the data call for it.
-        """
-        statement = self._answer.statement
-        data = {name: np.array(statement.domain[name]) for name in relation.free}
-        for expression in (relation.written, relation.where):
-            data = with_breaks(statement, expression, data, relation)
-        if (key := (most, *data, *(edges.tobytes() for edges in data.values()))) not in self._known:
-            self._known[key] = self._between(data, most)
-        parts = self._known[key]
-        for expression in (relation.residual, relation.where):
-            for names, steep in features_of(statement, at_its_place(relation, expression), data):
-                cells = _around(parts.cells, [relation.free.index(name) for name in names], steep.boxes, steep.axes)
-                parts = Partition(Boxes.of(cells.lower, cells.upper), parts.borders)
-        return parts
-
-    def _between(self, data: Mapping[str, Floats], most: int) -> Partition:
-        """The grid of the data's edges and of the answer's own, which are thinned to about `most` cells."""
-        own = {name: _own_edges(self._answer, name, len(data)) for name in data}
-        # Thinning stops at about three edges, or two cells, along each axis, however small `most` is.
-        while (count := math.prod(map(len, own.values()))) > most and count > 3 ** len(own):
-            longest = max(own, key=lambda name: len(own[name]))
-            own[longest] = _every_other(own[longest])
-        borders = [_middles(data[name], own[name]) for name in data]
-        edges = [np.union1d(merged_edges(data[name], own[name]), more) for name, more in zip(data, borders)]
-        return Partition(Boxes.between(edges), borders)
+    The edges along each axis come as bytes, so that opposite faces, and later solves, share their parts.
+    """
+    data = [np.frombuffer(edges) for edges in of_data]
+    own = [_own_edges(np.frombuffer(edges), ends, len(data), is_on_grids) for edges, ends in zip(of_answer, data)]
+    # Thinning stops at about three edges, or two cells, along each axis, however small `most` is.
+    while (count := math.prod(map(len, own))) > most and count > 3 ** len(own):
+        longest = max(range(len(own)), key=lambda axis: len(own[axis]))
+        own[longest] = _every_other(own[longest])
+    borders = list(map(_middles, data, own))
+    edges = [np.union1d(merged_edges(*pair), more) for *pair, more in zip(data, own, borders)]
+    return Partition(Boxes.between(edges), borders)
 
 
 def _middles(data: Floats, own: Floats) -> Floats:
@@ -98,24 +92,26 @@ def _middles(data: Floats, own: Floats) -> Floats:
     return np.array([data[0], *np.where(np.abs(nearest - middles) < np.diff(data) / 4, nearest, middles), data[-1]])
 
 
-def _own_edges(answer: Answer, name: str, dimensions: int) -> Floats:
-    """Where the answer's cells end along a coordinate: every other one if there are many, and more if few.
+def _answer_edges(answer: Answer, name: str) -> Floats:
+    """Where the cells end along a coordinate, in the field that has most."""
+    found = [field.breaks(name) for field in answer.fields.values() if name in field.coordinates]
+    return np.asarray(max(found, key=len, default=()), float)
 
-    These are the edges from which the parts are built, with both ends of the interval. `dimensions` is the number of
+
+def _own_edges(edges: Floats, data: Floats, dimensions: int, is_on_grids: bool) -> Floats:
+    """The answer's `edges` along a coordinate: every other one if there are many, and more if few.
+
+    These are the edges from which the parts are built, with both ends of the `data`'s. `dimensions` is the number of
     the relation's free coordinates, which selects the `_FIRST_CUTS` that are added to too few edges. The answer
     `is_on_grids` if all its fields are piecewise polynomials on tensor-product grids. Such an answer gets the added
     cuts only if it has no inner edge at all.
     """
-    lower, upper = answer.statement.domain[name]
-    found = [field.breaks(name) for field in answer.fields.values() if name in field.coordinates]
-    edges = max(found, key=len, default=np.empty(0))
+    lower, upper = data[0], data[-1]
     edges = np.unique([lower, *edges[(edges > lower) & (edges < upper)], upper])
     first = lower + (upper - lower) * _FIRST_CUTS[min(dimensions, 3)]
     if len(edges) - 2 > 2 * len(first):
         return _every_other(edges)
-    return (
-        edges if len(edges) - 2 >= len(first) or (answer.is_on_grids and len(edges) > 2) else np.union1d(edges, first)
-    )
+    return edges if len(edges) - 2 >= len(first) or (is_on_grids and len(edges) > 2) else np.union1d(edges, first)
 
 
 def _every_other(edges: Floats) -> Floats:

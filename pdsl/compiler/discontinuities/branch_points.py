@@ -19,7 +19,7 @@ from pdsl.compiler.enclosure.subterms import Subterm, signed, subterms
 from pdsl.compiler.enclosure.zeros import bounds_over
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import NEARNESS, Relation, Statement
-from pdsl.language.symbols import nonlocal_terms, symbol
+from pdsl.language.symbols import nonlocal_terms, symbol, symbols_in
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 from pdsl.numerics.intervals import Interval
 from pdsl.numerics.polynomials import Floats
@@ -45,7 +45,7 @@ def branching_arguments(statement: Statement, relation: Relation) -> Iterator[tu
     free = [symbol(name) for name in relation.free]
 
     def is_data(part: Expr) -> bool:
-        is_known = all(atom.name in statement.domain or atom.name in statement.parameters for atom in part.free_symbols)
+        is_known = all(atom.name in statement.domain or atom.name in statement.parameters for atom in symbols_in(part))
         return is_known and not nonlocal_terms(part)
 
     for found in _subterms_under_integrals_too(relation.residual):

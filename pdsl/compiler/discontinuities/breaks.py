@@ -20,9 +20,22 @@ from sympy import Expr
 from pdsl.compiler.enclosure.zeros import MOST_CROSSINGS, TooManyCrossings, coordinate_box, crossings, sign_over
 from pdsl.fields.base import Floats
 from pdsl.kernel.interval_forms import kink
+from pdsl.language.context import cached_by_context
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, Floor, If, Indicator, JetVariable, Lookup, jet_variables, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    Floor,
+    If,
+    Indicator,
+    JetVariable,
+    Lookup,
+    atoms_in,
+    jet_variables,
+    symbol,
+    symbols_in,
+)
 from pdsl.numerics.bisection import Boxes
 
 _ROUNDING = 1e-12  # of numbers that were worked out in two ways
@@ -55,7 +68,7 @@ def switches(statement: Statement, expression: Expr, relation: Relation | None =
     found = []
     for term in dict.fromkeys(_switching_terms(expression)):
         level = term.args[-1 if isinstance(term, Lookup) else 0].xreplace(place)
-        if names := frozenset(atom.name for atom in level.free_symbols if atom.name not in statement.parameters):
+        if names := frozenset(atom.name for atom in symbols_in(level) if atom.name not in statement.parameters):
             found.append(Switch(term, level, names))
     return found
 
@@ -78,7 +91,7 @@ def all_switches(statement: Statement) -> list[Switch]:
     ]
 
 
-@lru_cache(maxsize=256)
+@cached_by_context(maxsize=256)
 def is_jump(statement: Statement, term: Expr) -> bool:
     """False only if a switching term is provably continuous on the domain, as abs, min, max and tables are.
 
@@ -100,7 +113,7 @@ def _meet(level: Expr, above: Expr, below: Expr) -> bool:
     """Whether two branches provably agree wherever the level is zero. With a kink in it, both sides are tried."""
     if any(_agree(above, below, *solution) for solution in _solutions(level)):
         return True
-    kinks = [term for term in level.atoms(If) if kink(term)]
+    kinks = [term for term in atoms_in(level, If) if kink(term)]
     if len(kinks) != 1:
         return False
     sides = [{kinks[0]: branch} for branch in kinks[0].args[1:]]
@@ -148,7 +161,7 @@ def breaks(statement: Statement) -> dict[str, tuple[float, ...]]:
     for switch in dict.fromkeys(all_switches(statement)):
         if name := switch.along(statement):
             found[name] = switching_places(statement, switch.term, switch.level, name, found[name])
-    rates = (term for equation in statement.equations for term in equation.written.atoms(Diff))
+    rates = (term for equation in statement.equations for term in atoms_in(equation.written, Diff))
     if any(term.args[1].name == TIME and term.has(If, Floor) for term in rates):
         found[TIME] = np.append(found[TIME][0], slightly_early(found[TIME][1:]))
     return {name: tuple(edges[1:-1].tolist()) for name, edges in found.items()}

@@ -22,6 +22,7 @@ from pdsl.language.symbols import (
     Indicator,
     Integral,
     JetVariable,
+    atoms_in,
     differentiate,
     expand_derivatives,
     jet_variables,
@@ -63,7 +64,7 @@ def differentiated_jumps(statement: Statement, equation: Relation, coordinate: s
     """The jumps that the equation differentiates along a coordinate."""
     return [
         switch
-        for term in equation.written.atoms(Diff)
+        for term in atoms_in(equation.written, Diff)
         if term.args[1] == symbol(coordinate)
         for switch in _jumps(statement, expand_derivatives(term.args[0], statement.fields), coordinate, equation)
     ]
@@ -74,10 +75,10 @@ def kinked_fluxes(statement: Statement, equation: Relation) -> list[Expr]:
 
     There are none if one of them lies inside a further derivative or an integral.
     """
-    outer = equation.written.atoms(Diff, Integral, Convolve)
+    outer = atoms_in(equation.written, Diff, Integral, Convolve)
     kinked = [
         term
-        for term in sorted(equation.written.atoms(Diff), key=str)
+        for term in sorted(atoms_in(equation.written, Diff), key=str)
         if not term.args[0].has(Diff, Integral, Convolve)
         if any(map(depends_on_a_field, switches(statement, term.args[0])))
     ]
@@ -108,7 +109,7 @@ def unaligned_jump(statement: Statement, may_curve: bool = False) -> str | None:
             place = "that curves or slants"
         else:
             continue
-        if any(term.args[0] == switch.term for term in relation.written.atoms(Diff)):
+        if any(term.args[0] == switch.term for term in atoms_in(relation.written, Diff)):
             return (
                 f"{relation.origin.cite()} has an impulse at a place {place}; a narrow Gaussian of the same area, "
                 "such as exp(-(z/w)^2)/(w*sqrt(pi)) for delta(z), or a steep tanh in place of a step, would do"

@@ -16,7 +16,7 @@ from pdsl.kernel.interval_forms import kink
 from pdsl.language.symbols import Convolve, Diff, If, Integral, Series, SpaceIntegral
 
 _LOW_DEGREE = 6  # a polynomial up to this degree is fixed by its values at the nodes of any cell or step
-_OPAQUE = (Integral, SpaceIntegral, Convolve, Diff, Series)
+OPAQUE = (Integral, SpaceIntegral, Convolve, Diff, Series)
 # For each function that has poles, what vanishes at them, as a function of its argument.
 _POLES = {
     sympy.tan: sympy.cos,
@@ -40,17 +40,22 @@ class Subterm:
 
 def is_opaque(node: Expr) -> bool:
     """Whether it is an integral, a convolution, an unexpanded derivative or a series: one input to an analysis."""
-    return node.is_Function and isinstance(node, _OPAQUE)
+    return node.is_Function and isinstance(node, OPAQUE)
 
 
-def subterms(expression: Expr, use: Expr = sympy.S.One) -> Iterator[Subterm]:
+@lru_cache(maxsize=1024)
+def subterms(expression: Expr, use: Expr = sympy.S.One) -> tuple[Subterm, ...]:
     """Every operation, outer ones first. Integrals and the like are given, but not entered."""
+    return tuple(_subterms(expression, use))
+
+
+def _subterms(expression: Expr, use: Expr) -> Iterator[Subterm]:
     if not expression.args or expression.is_number:
         return
     yield Subterm(expression, use)
     if not is_opaque(expression):
         for part, own in zip(expression.args, uses_of_parts(expression, use)):
-            yield from subterms(part, own)
+            yield from _subterms(part, own)
 
 
 def uses_of_parts(node: Expr, use: Expr) -> list[Expr]:

@@ -16,15 +16,16 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
-from math import prod
+from math import isfinite, prod
 
 import numpy as np
 
 from pdsl.compiler.enclosure.nonlinearities import Screen
+from pdsl.compiler.grid.axis_mesh import GAUSS, WITH_ENDS, AxisSites
 from pdsl.compiler.grid.convolution import convolution
 from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.integrals import fingerprint
-from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites, Mesh
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array, Kernel
@@ -54,7 +55,8 @@ class Gather:
         """From the states, each as (batch, unknowns), to the jet variable's values as (batch, *dimensions)."""
         values = states[self.order][:, self.columns].reshape(self.shape)
         for axis, stencil in self.stencils.items():
-            values = stencil.apply(values, axis)
+            if not stencil.is_identity:
+                values = stencil.apply(values, axis)
         for source, target in self.moves:
             values = values.swapaxes(source, target)
         return values
@@ -71,7 +73,8 @@ class Block:
         self.form = form
         self.mesh = mesh
         self._axis = {name: 1 + i for i, name in enumerate(form.dimensions)}
-        self.shape = tuple(mesh.count(name, form.sites[name]) if name in form.sites else 1 for name in form.plan.grid)
+        sites = form.sites
+        self.shape = tuple(mesh.along[name].count(sites[name]) if name in sites else 1 for name in form.plan.grid)
         self.size = prod(self.shape)
         self._tensors: dict[object, dict[str, Array]] = {}
         self._batch = (-1, *[1] * len(form.dimensions))
@@ -130,9 +133,7 @@ class Block:
         )
         if not self.form.linear and isinstance(point.states[0], np.ndarray):
             # The slope of a root at zero has no value, and an iteration must be able to go on from there.
-            coefficients = [
-                part if np.isfinite(part).all() else np.where(np.isfinite(part), part, 0.0) for part in coefficients
-            ]
+            coefficients = list(map(_finite_or_zero, coefficients))
         maps: list[Callable[[Sequence[Array]], Array]] = list(self.gathers)
         for index, (term, inner) in enumerate(zip(self.form.terms, self._inner)):
             if term in self.form.pointwise:
@@ -189,9 +190,12 @@ class Block:
 
         `variables` are the values of the enclosing integrals' variables.
         """
-        coordinates = self._coordinates(point, variables) if self.form.coordinates else {}
-        inputs = [coordinates[name] for name in self.form.coordinates]
-        inputs += [gather(point.states) if read is None or gather.jet in read else 0.0 for gather in self.gathers]
+        inputs = []
+        if self.form.coordinates:
+            coordinates = self._coordinates(point, variables)
+            inputs = [coordinates[name] for name in self.form.coordinates]
+        for gather in self.gathers:
+            inputs.append(gather(point.states) if read is None or (read and gather.jet in read) else 0.0)
         for index in range(len(self._inner)):
             inputs.append(self._nonlocal_value(index, point, variables))
         return inputs
@@ -296,6 +300,13 @@ class Block:
         inside[variable] = like(points * all_axes, state)
         weights = [like(part * all_axes, state) for part in weights]
         return inside, lambda values: sum((value * part).sum(-1) for value, part in zip(values, weights))
+
+
+def _finite_or_zero(values: Array) -> Array:
+    if isinstance(values, float):
+        return values if isfinite(values) else 0.0
+    is_finite = np.isfinite(values)
+    return values if is_finite.all() else np.where(is_finite, values, 0.0)
 
 
 def unit_rule(mesh: Mesh) -> tuple[Array, Array]:

@@ -15,7 +15,8 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import with_breaks
-from pdsl.compiler.grid.mesh import AxisSites, Mesh, cell_nodes
+from pdsl.compiler.grid.axis_mesh import AxisSites, cell_nodes
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.lengthscales.features import edges_for
 from pdsl.compiler.orders import Unsupported
@@ -23,7 +24,7 @@ from pdsl.fields.axes import CellAxis, FourierAxis
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, symbol
+from pdsl.language.symbols import Convolve, atoms_in, symbol
 from pdsl.numerics.polynomials import composite_gauss, gauss
 from pdsl.numerics.stencils import Circulant, Stencil
 
@@ -63,7 +64,7 @@ def convolution(
 
 def kernel_error(statement: Statement) -> float:
     """The relative error with which the worst kernel is represented. Refining the mesh does not lower it."""
-    terms = {term for relation in statement.relations for term in relation.residual.atoms(Convolve)}
+    terms = {term for relation in statement.relations for term in atoms_in(relation.residual, Convolve)}
     with np.errstate(all="ignore"):
         return max((separated(statement, term.args[0])[2] for term in terms), default=0.0)
 

@@ -18,13 +18,24 @@ from sympy import Expr
 
 from pdsl.compiler.enclosure.nonlinearities import Nonlinearities
 from pdsl.compiler.enclosure.subterms import balanced_parts
+from pdsl.compiler.grid.axis_mesh import GAUSS, WITH_ENDS, AxisSites
 from pdsl.compiler.grid.integrals import PointwiseIntegral, is_pointwise, origin_of
-from pdsl.compiler.grid.mesh import GAUSS, WITH_ENDS, AxisSites
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, InexactJacobian, Projected, difference_fluxes, project_jumps
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.symbols import Floor, If, Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.language.symbols import (
+    Floor,
+    If,
+    Integral,
+    JetVariable,
+    atoms_in,
+    jet_variables,
+    nonlocal_terms,
+    partial,
+    symbol,
+    symbols_in,
+)
 
 
 class Form:
@@ -55,10 +66,10 @@ class Form:
         self.expressions = [e.args[1] if e.func == InexactJacobian else e for e in expressions]
         self.dimensions = (*plan.grid, *dict(bound))
         whole = sympy.Tuple(*expressions)
-        self.terms = [*nonlocal_terms(whole), *sorted(whole.atoms(Projected, Difference), key=str)]
+        self.terms = [*nonlocal_terms(whole), *sorted(atoms_in(whole, Projected, Difference), key=str)]
         local = whole.xreplace({term: sympy.Dummy() for term in self.terms}) if self.terms else whole
         self.jet_variables = jet_variables(local)
-        present = local.free_symbols
+        present = symbols_in(local)
         self.coordinates = [name for name in (*plan.statement.domain, *dict(bound)) if symbol(name) in present]
         self.unknowns = [*(jet.symbol for jet in self.jet_variables), *self.terms]
         self.inputs = [*map(symbol, self.coordinates), *self.unknowns]
@@ -102,7 +113,7 @@ class Form:
             for jet in jet_variables(unknown):
                 columns.setdefault(jet.symbol, []).append(column)
         for row, expression in enumerate(self.expressions):
-            for column in sorted({column for atom in expression.free_symbols for column in columns.get(atom, ())}):
+            for column in sorted({column for atom in symbols_in(expression) for column in columns.get(atom, ())}):
                 if (change := partial(expression, self.unknowns[column])) != 0:
                     found[row, column] = change
         return found
@@ -120,7 +131,7 @@ class Form:
     @cached_property
     def linear(self) -> bool:
         """Whether the expressions are affine in the fields. A switch on a field has no slope, yet is not affine."""
-        switched = any(jet_variables(term.args[0]) for e in self.expressions for term in e.atoms(If, Floor))
+        switched = any(jet_variables(term.args[0]) for e in self.expressions for term in atoms_in(e, If, Floor))
         inside = [form.linear for form in self.inner] + [integral.linear for integral in self.pointwise.values()]
         return not switched and not self.nonlinear_jets and all(inside)
 

@@ -9,10 +9,10 @@ and a batch of states with their time derivatives.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +24,11 @@ from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import broadcast, join, like, sum_into
 from pdsl.numerics.banded import Band
 from pdsl.numerics.linear import DENSE_SIZE, Direct, factor_sparse
+from pdsl.numerics.stencils import Stencil
 
 Index = NDArray[np.intp]
 _HIGHEST_BAND = 100  # beyond this a general sparse solver does better
+_SHARED_UNKNOWNS = 1000  # up to which a pattern is kept for other solves. It then takes a few megabytes at most.
 _COLUMNS_AT_ONCE = 64  # of a dense matrix that is found by products, which bounds the memory of their integrals
 
 
@@ -39,7 +41,17 @@ class JacobianTerm:
     coefficient: Floats
 
 
-@dataclass(frozen=True)
+class _TermLayout(NamedTuple):
+    """All that decides where a term's entries lie, and their weights."""
+
+    first_row: int
+    sites: tuple[int, ...]  # their shape
+    first_column: int
+    order: int  # along the march
+    stencils: tuple[Stencil | None, ...]  # along each axis of the grid
+
+
+@dataclass(frozen=True, eq=False)
 class Pattern:
     """Where the terms' entries go among the stored values of a matrix in compressed columns."""
 
@@ -49,6 +61,13 @@ class Pattern:
     sites: Index  # which of all the terms' coefficients multiplies each entry
     weights: Floats  # of each entry, from the stencils
     places: Index  # the stored value that each entry adds to
+    _bands: dict[bytes, Band] = field(default_factory=dict, repr=False)
+
+    def band(self, partners: Index) -> Band:
+        """The banded ordering, given each row's likely pivot."""
+        if (key := partners.tobytes()) not in self._bands:
+            self._bands[key] = Band(self.rows, self.columns, len(partners), partners)
+        return self._bands[key]
 
 
 class GridJacobian:
@@ -95,8 +114,13 @@ class GridJacobian:
     @cached_property
     def pattern(self) -> Pattern:
         """The sparsity pattern of the local terms. It depends on no state, so it is kept with the mesh."""
-        key = ("pattern", self.system.plan, self.inertia is None)
-        return self.system.mesh.remember(key, lambda: _pattern(self.system, self.terms))
+        system = self.system
+
+        def find() -> Pattern:
+            layouts = tuple(_layout(system, term.group, term.gather) for term in self.terms)
+            return (_shared_pattern if system.size <= _SHARED_UNKNOWNS else _pattern)(layouts, system.size)
+
+        return system.mesh.remember(("pattern", system.plan, self.inertia is None), find)
 
     def factor(self, values: Any) -> Direct:
         """Factorises the matrices with these stored values, given as (matrices, entries). Raises LinAlgError.
@@ -110,8 +134,7 @@ class GridJacobian:
         where = (pattern.rows, pattern.columns)
         band = None
         if len(system.plan.grid) == 1 and not system.mesh.equispaced and system.size > DENSE_SIZE:
-            key = ("band", system.plan, self.inertia is None)
-            band = system.mesh.remember(key, lambda: Band(*where, system.size, system.partners))
+            band = pattern.band(system.partners)
         narrow = band if band and band.height <= _HIGHEST_BAND else None
         return factor_sparse(*where, values, system.size, system.partners, narrow)
 
@@ -137,34 +160,48 @@ class GridJacobian:
         return matrices
 
 
-def _pattern(system: GridEquations, terms: Sequence[JacobianTerm]) -> Pattern:
-    """Lists every entry of every term, and finds the distinct places that they take in the matrix."""
+def _layout(system: GridEquations, group: int, gather: Gather) -> _TermLayout:
+    sites = system.row_shapes[group]
+    stencils = tuple(gather.stencils.get(axis) for axis in range(1, 1 + len(sites)))
+    return _TermLayout(system.rows[group].start, sites, gather.columns.start, gather.order, stencils)
+
+
+def _pattern(terms: tuple[_TermLayout, ...], size: int) -> Pattern:
+    """Lists every entry of every term, and finds the distinct places that they take in a matrix of this size."""
     parts = []
     offset = 0
     for term in terms:
-        sites, columns, weights = gather_entries(term.gather, system.row_shapes[term.group])
-        rows = sites + system.rows[term.group].start
-        orders = np.full(len(sites), term.gather.order)
-        parts.append((rows, columns + term.gather.columns.start, orders, sites + offset, weights))
-        offset += prod(system.row_shapes[term.group])
+        sites, columns, weights = _kronecker_entries(term)
+        orders = np.full(len(sites), term.order)
+        parts.append((sites + term.first_row, columns + term.first_column, orders, sites + offset, weights))
+        offset += prod(term.sites)
     rows, columns, orders, sites, weights = map(np.concatenate, zip(*parts))
-    keys, places = np.unique(columns * system.size + rows, return_inverse=True)
-    return Pattern(keys % system.size, keys // system.size, orders, sites, weights, places)
+    keys, places = np.unique(columns * size + rows, return_inverse=True)
+    return Pattern(keys % size, keys // size, orders, sites, weights, places)
 
 
-def gather_entries(gather: Gather, shape: Sequence[int]) -> tuple[Index, Index, Floats]:
-    """The rows, columns and weights of a gather to sites of this shape: the Kronecker product of its stencils."""
+_shared_pattern = lru_cache(maxsize=16)(_pattern)
+
+
+def gather_entries(system: GridEquations, group: int, gather: Gather) -> tuple[Index, Index, Floats]:
+    """The rows, columns and weights of a gather to the sites of a group of rows."""
+    term = _layout(system, group, gather)
+    sites, columns, weights = _kronecker_entries(term)
+    return sites + term.first_row, columns + term.first_column, weights
+
+
+def _kronecker_entries(term: _TermLayout) -> tuple[Index, Index, Floats]:
+    """The rows, columns and weights of the Kronecker product of a term's stencils."""
     rows = np.zeros(1, np.intp)
     columns = np.zeros(1, np.intp)
     weights = np.ones(1)
-    for axis, count in enumerate(shape, 1):
-        stencil = gather.stencils.get(axis)
+    for stencil, count in zip(term.stencils, term.sites):
         row, column, weight = stencil.entries if stencil else (np.zeros(1, np.intp), np.zeros(1, np.intp), np.ones(1))
         if (stencil.rows if stencil else 1) < count:  # the same value serves every site along this axis
             row = np.repeat(np.arange(count), len(row))
             column = np.tile(column, count)
             weight = np.tile(weight, count)
         rows = np.add.outer(rows * count, row).ravel()
-        columns = np.add.outer(columns * gather.shape[axis], column).ravel()
+        columns = np.add.outer(columns * (stencil.size if stencil else 1), column).ravel()
         weights = np.multiply.outer(weights, weight).ravel()
     return rows, columns, weights

@@ -28,6 +28,7 @@ from pdsl.language.symbols import (
     Integral,
     JetVariable,
     SpaceIntegral,
+    atoms_in,
     jet_variables,
     nonlocal_terms,
     outer_derivatives,
@@ -172,7 +173,7 @@ def _with_enough_equations(statement: Statement) -> Statement:
 def _check_integrals(statement: Statement) -> None:
     """Raises Unsupported unless each integral has fixed limits, and reads the fields along one coordinate at most."""
     for relation in statement.relations:
-        for term in relation.residual.atoms(Integral):
+        for term in atoms_in(relation.residual, Integral):
             if any(jet_variables(limit) for limit in term.args[2:]):
                 raise Unsupported(f"a limit of the integral in {relation.origin.cite()} depends on the solution")
             bound = [name for jet in jet_variables(term) for name, place in jet.at if place == term.args[1].name]
@@ -247,7 +248,7 @@ def _is_free_up_to_a_constant(statement: Statement, field: str) -> bool:
         values = [jet.symbol for jet in jet_variables(relation.residual) if jet.field == field and not jet.derivative]
         if any(term.has(*values) for term in nonlocal_terms(relation.residual)):
             return False
-        if any(switch.args[0].has(*values) for switch in relation.residual.atoms(sympy.Function) if values):
+        if any(switch.args[0].has(*values) for switch in atoms_in(relation.residual, sympy.Function) if values):
             return False
         if sympy.Add(*(partial(relation.residual, value) for value in values)) != 0:
             return False

@@ -20,8 +20,8 @@ from sympy import Expr
 from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.compiler.enclosure.subterms import is_low_degree
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
+from pdsl.compiler.grid.axis_mesh import cell_nodes
 from pdsl.compiler.grid.integrals import Points, integrated
-from pdsl.compiler.grid.mesh import cell_nodes
 from pdsl.fields.axes import Axis, CellAxis, FourierAxis
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel

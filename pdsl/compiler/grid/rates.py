@@ -9,9 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from pdsl.compiler.explicit_form import solved_for_rates
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.blocks import Block
 from pdsl.compiler.grid.forms import Form
-from pdsl.compiler.grid.mesh import GAUSS
 from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point

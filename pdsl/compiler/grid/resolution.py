@@ -19,8 +19,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.compiler.discontinuities.breaks import nudge
+from pdsl.compiler.grid.axis_mesh import GAUSS, AxisSites, cell_nodes
 from pdsl.compiler.grid.blocks import Block, unit_rule
-from pdsl.compiler.grid.mesh import GAUSS, AxisSites, cell_nodes
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats

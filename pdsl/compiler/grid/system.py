@@ -13,9 +13,10 @@ from math import prod
 
 import numpy as np
 
+from pdsl.compiler.grid.axis_mesh import GAUSS
 from pdsl.compiler.grid.blocks import Block, Gather
 from pdsl.compiler.grid.forms import Form, initial_forms, row_layout
-from pdsl.compiler.grid.mesh import GAUSS, Mesh
+from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import Axis
@@ -122,7 +123,8 @@ class GridEquations:
         for name, field in self.plan.fields.items():
             nodes = np.arange(self.columns[name].start, self.columns[name].stop).reshape(self.shapes[name])
             roles = [
-                self.mesh.roles(c, order, [end.place for end in field.ends[c]]) for c, order in field.orders.items()
+                self.mesh.along[c].roles(order, [end.place for end in field.ends[c]])
+                for c, order in field.orders.items()
             ]
             inner = [role[0] for role in roles]
             parts.append(nodes[np.ix_(*inner)].ravel())

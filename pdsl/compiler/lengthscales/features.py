@@ -20,13 +20,25 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.branch_points import singular_places
 from pdsl.compiler.discontinuities.breaks import breaks, merged_edges, nudge
-from pdsl.compiler.enclosure.subterms import is_low_degree, is_opaque
+from pdsl.compiler.enclosure.subterms import OPAQUE, is_low_degree
 from pdsl.compiler.lengthscales.steepness import SteepCells, TooSteep, steep_cells
 from pdsl.fields.base import Floats
 from pdsl.language.calculus import bound_coordinates
+from pdsl.language.context import cached_by_context
 from pdsl.language.errors import ProblemError, blaming
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Convolve, Diff, If, Indicator, Integral, jet_variables, nonlocal_terms, symbol
+from pdsl.language.symbols import (
+    Convolve,
+    Diff,
+    If,
+    Indicator,
+    Integral,
+    atoms_in,
+    jet_variables,
+    nonlocal_terms,
+    symbol,
+    symbols_in,
+)
 from pdsl.numerics.bisection import Boxes
 
 _SMALL = 0.01  # of the domain: scattered points meet anything larger
@@ -84,7 +96,7 @@ def at_its_place(relation: Relation, expression: Expr) -> Expr:
         expression = expression.xreplace(
             {jet.symbol: sympy.S.Zero for jet in jet_variables(expression) if jet.derivative}
         )
-    present = [name for name in relation.fixed if symbol(name) in expression.free_symbols]
+    present = [name for name in relation.fixed if symbol(name) in symbols_in(expression)]
     return expression.xreplace({symbol(name): sympy.Float(relation.fixed[name]) for name in present})
 
 
@@ -117,8 +129,7 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
 
     def is_data(part: Expr) -> bool:
         # A mesh's volumes need no search, since the mesh lists them.
-        is_closed_form = not part.has(Indicator) and not any(map(is_opaque, sympy.preorder_traversal(part)))
-        return part.free_symbols <= known and is_closed_form
+        return symbols_in(part) <= known and not atoms_in(part, Indicator, *OPAQUE)
 
     if not node.args or isinstance(node, Indicator):
         return
@@ -129,7 +140,7 @@ def _formulas(node: Expr, known: frozenset[Expr], variables: frozenset[Expr]) ->
     elif node.is_Add or node.is_Mul:
         groups: dict[frozenset[Expr], list[Expr]] = {}  # terms of a sum in other variables are searched apart
         for part in filter(is_data, node.args):
-            groups.setdefault(frozenset(part.free_symbols & variables if node.is_Add else ()), []).append(part)
+            groups.setdefault(frozenset(symbols_in(part) & variables if node.is_Add else ()), []).append(part)
         yield from (node.func(*group) for group in groups.values())
         parts = [part for part in node.args if not is_data(part)]
     elif is_data(node):
@@ -152,7 +163,7 @@ def _along_coordinates(integral: Expr, variables: frozenset[Expr]) -> Expr:
     A factor that holds that coordinate already, as the kernel K(x - s) does, is left as it is.
     """
     integrand, bound = integral.args[:2]
-    along = set(map(symbol, bound_coordinates(integral))) or integral.free_symbols & variables
+    along = set(map(symbol, bound_coordinates(integral))) or symbols_in(integral) & variables
     if len(along) != 1:
         return integrand
     (coordinate,) = along
@@ -183,7 +194,7 @@ def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
     return [(names, cells)] if len(cells.boxes) else []
 
 
-@lru_cache(maxsize=64)
+@cached_by_context(maxsize=64)
 def _steep_cells(statement: Statement, formula: Expr, names: tuple[str, ...], packed: tuple[bytes, ...]) -> SteepCells:
     """`steep_cells` between these edges, which are `packed` as bytes so that the result can be cached."""
     edges = [np.frombuffer(part) for part in packed]

@@ -25,7 +25,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.kernel.interval_forms import kink
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Floor, If, symbol
+from pdsl.language.symbols import Floor, If, symbol, symbols_in
 from pdsl.numerics.bisection import Boxes, Flags, bisect
 from pdsl.numerics.point_sets import kronecker_points
 
@@ -95,13 +95,13 @@ class _Operations:
         self.is_sum_or_product = np.array([node.is_Add or node.is_Mul for node in self.nodes])
         self.is_indicator = np.array([node in self.indicators for node in self.nodes])
         self.depends = np.array(
-            [[name in own for name in self.variables] for own in (n.free_symbols for n in self.nodes)]
+            [[name in own for name in self.variables] for own in (symbols_in(n) for n in self.nodes)]
         )
         self.steepest = np.where(self.depends.sum(axis=1) > 1, _STEEPEST_ACROSS, _STEEPEST)[:, None, None]
 
     def _visit(self, node: Expr, visited: dict[Expr, None]) -> None:
         """Adds the nodes that vary to `visited`, each after its operands."""
-        if node not in visited and not node.free_symbols.isdisjoint(self.variables):
+        if node not in visited and not symbols_in(node).isdisjoint(self.variables):
             for part in node.args:
                 self._visit(part, visited)
             visited[node] = None

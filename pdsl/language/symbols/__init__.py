@@ -20,6 +20,7 @@ from pdsl.language.symbols.primitives import (
     nonlocal_terms,
     outer_derivatives,
 )
+from pdsl.language.symbols.queries import atoms_in, symbols_in
 
 __all__ = [
     "DELAY",
@@ -36,6 +37,7 @@ __all__ = [
     "Multilinear",
     "Series",
     "SpaceIntegral",
+    "atoms_in",
     "differentiate",
     "exp",
     "expand_derivatives",
@@ -46,4 +48,5 @@ __all__ = [
     "outer_derivatives",
     "partial",
     "symbol",
+    "symbols_in",
 ]

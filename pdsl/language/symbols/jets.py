@@ -7,7 +7,7 @@ integration, and a part is a named subdomain, such as one material.
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from sympy import Expr, Symbol
 
@@ -42,7 +42,7 @@ class JetVariable:
     at: tuple[tuple[str, float | str], ...] = ()
     outer: bool = False
 
-    @property
+    @cached_property
     def symbol(self) -> Symbol:
         """The symbol whose name is `field[derivative|at]`, with `|outer` if it is so. An @ marks a bound variable."""
         at = ",".join(f"{name}=@{v}" if isinstance(v, str) else f"{name}={float(v)!r}" for name, v in sorted(self.at))
