@@ -15,7 +15,10 @@ import pdsl
 from pdsl.numerics.cuda_graphs import graphed
 from pdsl.numerics.devices import own_device, torch_settings
 from pdsl.solvers import Ednn, Pinn
+from pdsl.solvers.base import Task
 from pdsl.solvers.computing import computing_on
+from pdsl.solvers.neural.formulation import with_penalties
+from pdsl.solvers.neural.lattice import LatticeMarch
 from tests import pretend_device
 
 
@@ -53,6 +56,17 @@ def networks_agree_with_the_cpu_and_repeat(device):
         assert first["u"](x=0.3, t=0.1) == pytest.approx(expected["u"](x=0.3, t=0.1), abs=0.03)
 
 
+def a_lattice_agrees_with_the_cpu(device):
+    problem = pdsl.Problem(**ROD | {"periodic": "x", "conditions": "u(x, 0) = sin(2*pi*x)"})
+    values = []
+    for place in ("cpu", device):
+        march = LatticeMarch(with_penalties(problem.statement), Task(1e-3, device=place))
+        march.refine(1e-3, 5.0)
+        march.refine(1e-5, 5.0)
+        values.append(march.fields()["u"].at([np.array([0.3]), np.array([0.02])]))
+    assert values[0] == pytest.approx(values[1], abs=1e-6)
+
+
 def a_default_device_changes_nothing(device):
     problem = pdsl.Problem(**ROD)
     torch.set_default_device(device)
@@ -81,6 +95,7 @@ def runs_agree_with_the_cpu(device):
 CHECKS = [
     graphs_follow_their_inputs,
     networks_agree_with_the_cpu_and_repeat,
+    a_lattice_agrees_with_the_cpu,
     a_default_device_changes_nothing,
     runs_agree_with_the_cpu,
 ]

@@ -30,6 +30,7 @@ Sampled = Callable[[Tensor], tuple[Tensor, Callable[[Tensor], Tensor]]]
 
 _NETWORKS = {
     "gaussians": ("pdsl.fields.gaussians", "Gaussians"),
+    "lattice": ("pdsl.fields.lattice", "GaussianLattice"),
     "lifted gaussians": ("pdsl.fields.lifted", "LiftedGaussians"),
     "module": ("pdsl.fields.module", "ModuleNetwork"),
     "perceptron": ("pdsl.fields.perceptron", "Perceptron"),

@@ -218,6 +218,7 @@ class DenseMarch(WindowMarch):
     """The march, with the dense networks that the options ask for in each window."""
 
     is_dense = True
+    _counted = "weights"
 
     def __init__(self, formulation: Formulation, options: Pinn, task: Task) -> None:
         super().__init__(formulation, task)

@@ -86,6 +86,7 @@ class WindowMarch:
     """
 
     is_dense = False
+    _counted = "units"  # what the report calls the numbers that are fitted
 
     def __init__(
         self,
@@ -144,7 +145,7 @@ class WindowMarch:
     def details(self) -> dict[str, float]:
         """The sizes for the report."""
         units = sum(len(window.model.weights) for window in self._windows if window.model)
-        return {"weights" if self.is_dense else "units": units, "windows": len(self._windows), "residual": self._worst}
+        return {self._counted: units, "windows": len(self._windows), "residual": self._worst}
 
     def fields(self) -> dict[str, NetworkField]:
         """The networks over the whole domain, with the terms of each window confined to it."""

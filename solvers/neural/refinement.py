@@ -45,7 +45,7 @@ _MOST_CREDIT = 1e6  # for a pass's gain, which is infinite for the first
 
 # The check by a correction.
 _CHECKING_GAIN = 5.0  # by which a correction must lower the residual for its size to measure the error
-_LEAST_CHECKING_GAIN = 4.0  # that is accepted, since residuals on fresh points scatter
+LEAST_CHECKING_GAIN = 4.0  # that is accepted, since residuals on fresh points scatter
 _CREDITED_GAIN = 8  # beyond this, the corrected fit's error is taken to fall with the root of the gain,
 _LEAST_FACTOR = 0.25  # down to this share of the correction,
 _LEAST_FACTOR_AT_ROUNDING = 0.01  # or this, if it can be corrected no further
@@ -191,7 +191,7 @@ def _next_cut(
 
 def _by_correction(march: WindowMarch, earlier: Mapping[str, Field] | None) -> Comparison | None:
     """Compares a pass with the one before, whose error the difference is. None unless the residual fell enough."""
-    if not earlier or march.gain < _LEAST_CHECKING_GAIN:
+    if not earlier or march.gain < LEAST_CHECKING_GAIN:
         return None
     least = _LEAST_FACTOR_AT_ROUNDING if march.residual <= NEAR_ROUNDING else _LEAST_FACTOR
     factor = max(least, min(1.0, (_CREDITED_GAIN / march.gain) ** 0.5))

@@ -28,3 +28,7 @@ class UnresolvedPeak(FinalStall):
 
 class TooRough(Stalled):
     """Many units, and not a poor start, have failed to resolve the solution."""
+
+
+class WrongLayout(Exception):
+    """Scattered units, or a lattice of them, do not suit the solution. The other is tried, so no user sees this."""

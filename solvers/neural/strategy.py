@@ -16,10 +16,11 @@ from pdsl.solvers.base import Candidates, OutOfTime, Stalled, Task
 from pdsl.solvers.memo import Memo
 from pdsl.solvers.neural.dense import DenseMarch
 from pdsl.solvers.neural.formulation import Formulation, turned_down
+from pdsl.solvers.neural.lattice import LatticeMarch, UncrowdedMarch, has_lattice
 from pdsl.solvers.neural.marching import WindowMarch
 from pdsl.solvers.neural.methods import Pinn
 from pdsl.solvers.neural.refinement import refined
-from pdsl.solvers.neural.stalls import FinalStall, TooRough
+from pdsl.solvers.neural.stalls import FinalStall, TooRough, WrongLayout
 from pdsl.solvers.neural.training import trained
 
 _MANY_COORDINATES = 4  # from here, a dense network can find directions that spare it thousands of units
@@ -33,6 +34,7 @@ def candidates(
 
     Options ask for a dense network, and a recipe for its training too. Otherwise Gaussian units are quickest. Where
     they may have had a poor start, and windows are no remedy for that, continuation and a dense network follow.
+    On a ring, the units move onto a lattice once they crowd a window, and off it again if that does not serve.
     """
     if options.is_recipe:
         yield from trained(formulate(statement), options, replace(task, memo=task.memo.part("dense", dict)))
@@ -52,12 +54,17 @@ def candidates(
     def dense(memo: Memo) -> Candidates:
         return refined(DenseMarch(formulation, options, task), formulation, replace(task, memo=memo))
 
+    def marched(kind: type[WindowMarch], memo: Memo) -> Candidates:
+        return refined(kind(formulation, task), formulation, replace(task, memo=memo))
+
     stages: list[Callable[[Memo], Candidates]]
     is_wide = len(formulation.statement.domain) >= _MANY_COORDINATES
     if options.has_options:
         stages = [dense]
     elif is_wide:
         stages = [partial(grown, impatient=True), dense, grown]
+    elif has_lattice(formulation):
+        stages = [partial(marched, UncrowdedMarch), partial(marched, LatticeMarch), grown]
     elif formulation.along or formulation.linear:  # a linear fit has no local minima for another start to avoid
         stages = [grown]
     elif statement.guess:  # it may ask for another branch than the one that weak data lead to
@@ -68,8 +75,10 @@ def candidates(
     for number in range(task.memo.saved.get("number", 0), len(stages)):
         try:
             yield from stages[number](task.memo.part("stage", partial(dict, number=number)))
+        except WrongLayout:
+            continue
         except Stalled as stall:
-            if isinstance(stall, FinalStall) or (isinstance(stall, TooRough) and not is_wide):
+            if isinstance(stall, FinalStall) or ((isinstance(stall, TooRough) or formulation.along) and not is_wide):
                 raise
             stalls.append(stall)
         except OutOfTime:

@@ -50,6 +50,7 @@ def test_a_solution_that_is_too_rough_gets_no_other_start():
 
 def test_windows_are_not_halved_for_ever(monkeypatch):
     monkeypatch.setattr("pdsl.solvers.neural.marching._MOST_IDLE_WORK", 6 * 80**3)
+    monkeypatch.setattr("pdsl.solvers.neural.lattice._MOST_UNITS", 32)  # so a lattice is tried, and given up
     problem = Problem(
         domain={"x": [0, 1], "t": [0, 1]},
         periodic="x",

@@ -8,7 +8,7 @@ number of Gauss points in each panel of an integral. `easing` is a further weigh
 corner. A term is kinked if it switches with the fields without a jump, as abs(u) does.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 import torch
@@ -108,9 +108,25 @@ class Residuals:
         easing: RowWeighting,
     ) -> tuple[CollocationBatch, LinearisedResidual]:
         """Fresh points, and the fields' residual there. Rows gain weight where typical states overrate their terms."""
+        return self._weighed(fields, self._drawn(counts, random, boxes, "adaptive"), nodes, easing)
+
+    def on_rules(
+        self, fields: FieldFunctions, rules: Sequence[tuple[Floats, Floats]]
+    ) -> tuple[CollocationBatch, LinearisedResidual]:
+        """As `probe`, on given points: for each relation, those of a quadrature rule with its weights."""
+        parts = []
+        for relation, expression, (places, weights) in zip(self.statement.relations, self._expressions, rules):
+            shares = self._placed(weights)
+            parts.append(CollocationRows(relation, expression, self._placed(places), shares, shares.sqrt()))
+        return self._weighed(fields, parts, NODES, lambda *_: 1.0)
+
+    def _weighed(
+        self, fields: FieldFunctions, drawn: Iterable[CollocationRows], nodes: int, easing: RowWeighting
+    ) -> tuple[CollocationBatch, LinearisedResidual]:
+        """The rows with their weights for these fields, and the residual there."""
         parts = []
         evaluations = []
-        for part in self._drawn(counts, random, boxes, "adaptive"):
+        for part in drawn:
             values, samples = part.evaluated(reader(fields), nodes)
             if self._weighted:
                 part = self._scaling.scaled(part, samples, easing(part.relation, part.points))
