@@ -16,7 +16,7 @@ import numpy as np
 from pdsl.compiler.audit import Answer, Defect, audit
 from pdsl.compiler.cancellation import check_cancellation
 from pdsl.compiler.table_spans import check_table_spans
-from pdsl.language.errors import ConvergenceError
+from pdsl.language.errors import ConvergenceError, TimeLimitError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
 from pdsl.numerics.memory import is_out_of_memory
@@ -72,7 +72,7 @@ def drive(
         raise run.failure(str(stall)) from None
     except OutOfTime as late:
         reason = str(late) or f"It ran out of its {task.deadline - task.began:g} s."
-        raise run.failure(f"{reason} Allow a larger max_seconds.{run.looser_tol()}") from None
+        raise run.failure(f"{reason} Allow a larger max_seconds.{run.looser_tol()}", TimeLimitError) from None
     except (MemoryError, RuntimeError) as error:
         if not is_out_of_memory(error):
             raise
@@ -181,11 +181,11 @@ class _Run:
         errors = dict.fromkeys(solution.fields, worst.size)
         return dataclasses.replace(solution, report=dataclasses.replace(report, errors=errors))
 
-    def failure(self, reason: str) -> ConvergenceError:
+    def failure(self, reason: str, kind: type[ConvergenceError] = ConvergenceError) -> ConvergenceError:
         """The error to raise, unless the user's own formula has lost the digits that were needed."""
         fields, scales = (self.best.fields, self.best.report.scales) if self.best else (None, None)
         check_cancellation(self.statement, fields, scales, self.task.tol)
-        return ConvergenceError(f"{self._summary()} {reason}", self.attempt())
+        return kind(f"{self._summary()} {reason}", self.attempt())
 
     def looser_tol(self) -> str:
         """A sentence on the tol that has been met. There is none after a failed audit, which makes that doubtful."""

@@ -46,6 +46,10 @@ class ConvergenceError(PdslError):
         self.solution = solution
 
 
+class TimeLimitError(ConvergenceError):
+    """The solve needs more than `max_seconds`."""
+
+
 class IdentifiabilityError(PdslError):
     """The data cannot determine the unknowns."""
 

@@ -78,7 +78,7 @@ def _mapped_back(mapping: CoordinateMap, solver: BoxSolver, tol: float) -> list[
         solutions = solver(mapping, tol)
     except ConvergenceError as error:
         attempt = error.solution and _in_user_terms(mapping, error.solution)
-        raise ConvergenceError(f"{error}{_on_the_map(mapping)}", attempt) from None
+        raise type(error)(f"{error}{_on_the_map(mapping)}", attempt) from None
     except KeyboardInterrupt as interrupt:
         interrupt.solution = None  # type: ignore[attr-defined]  # an attempt on the box is none at the problem
         raise

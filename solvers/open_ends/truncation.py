@@ -14,7 +14,7 @@ import numpy as np
 from pdsl.language.build import build_statement
 from pdsl.language.coordinate_maps import CoordinateMap
 from pdsl.language.cuts import with_cuts
-from pdsl.language.errors import ConvergenceError
+from pdsl.language.errors import ConvergenceError, TimeLimitError
 from pdsl.language.statement import TIME, Frozen, Statement
 from pdsl.language.symbols import Convolve, jet_variables
 from pdsl.results.readings.far_field import SHELL, SLOWEST_RATIO
@@ -46,12 +46,13 @@ def solve_unbounded(statement: Statement, solver: BoxSolver, tol: float, near: f
         try:
             solutions = solve_on_box(_cut_at(statement, cuts), stretches, solver, own_tol)
         except ConvergenceError as error:
-            if any(cut.blind_steps for cut in cuts):
+            is_late = isinstance(error, TimeLimitError)  # which says nothing about the tails
+            if any(cut.blind_steps for cut in cuts) and not is_late:
                 break
-            if step or error.solution or "max_seconds" in str(error) or not _moved_for_a_retry(statement, cuts):
+            if step or error.solution or is_late or not _moved_for_a_retry(statement, cuts):
                 before = f" With a nearer cut, {unsettled}" if unsettled else ""
                 places = " and ".join(f"{cut.end.name} = {cut.place:.3g}" for cut in cuts)
-                raise ConvergenceError(f"with inf cut off at {places}, {error}{before}") from None
+                raise type(error)(f"with inf cut off at {places}, {error}{before}") from None
             continue
         tol = max(tol, solutions[0].report.tol)  # a method may have a default of its own
         truncations = [TruncatedSolution(solution, tol) for solution in solutions]

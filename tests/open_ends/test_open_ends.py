@@ -9,6 +9,8 @@ from scipy.special import erfc
 
 import pdsl
 from pdsl import ConvergenceError, Problem, ProblemError
+from pdsl.solvers.base import OutOfTime, Task
+from pdsl.solvers.open_ends import truncation
 
 HALF_LINE = {"x": [0, "inf"]}
 few = settings(max_examples=4, deadline=None, derandomize=True, database=None)
@@ -76,6 +78,21 @@ def test_heat_in_a_half_space():
     conditions = ["u(0, t) = 100", "u(inf, t) = 20", "u(x, 0) = 20"]
     solution = problem("u_t = 1e-5*u_xx", conditions, HALF_LINE | {"t": [0, 3600]}).solve()
     assert_reads(solution["u"].read(x=0.1, t=1800), 20 + 80 * erfc(0.05 / np.sqrt(0.018)))
+
+
+def test_running_out_of_time_is_not_blamed_on_the_tail(monkeypatch):
+    """The time ends once the first cut has proved too near."""
+
+    def too_late(task):
+        raise OutOfTime
+
+    def lengthen(cut, *arguments):
+        cut.blind_steps += 1
+        monkeypatch.setattr(Task, "check_deadline", too_late)
+
+    monkeypatch.setattr(truncation._Cut, "lengthen", lengthen)
+    with pytest.raises(ConvergenceError, match="larger max_seconds"):
+        problem("u'' + u = 0", ["u(0) = 1", "u(inf) = 0"]).solve()
 
 
 @pytest.mark.parametrize("equation", ["u'' + u = 0", "u'' + u'/(1 + x) = 0"])
