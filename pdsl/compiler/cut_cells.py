@@ -106,11 +106,7 @@ class ImplicitShape:
         slope_bounds = self._slope_bounds(self._cuts(lower, upper)[0], lower, upper)
         parts = [whole[:0]]
         cuts = slope_bounds.cuts
-        heights = (
-            piece_heights(slope_bounds, lower, upper)
-            if self._has_surface
-            else cell_heights(slope_bounds, lower, upper, axes)[0]
-        )
+        heights = piece_heights(slope_bounds) if self._has_surface else cell_heights(slope_bounds, len(lower), axes)[0]
         for axis in axes.tolist():
             chosen = np.unique(cuts.cell[heights == axis]) if self._has_surface else np.flatnonzero(heights == axis)
             lines = self._base(slope_bounds, lower, upper, chosen, axis, axes, order)
@@ -158,13 +154,13 @@ class ImplicitShape:
         if not len(axes):
             return np.zeros(lower.shape, dtype=bool)
         if self._has_surface:
-            heights = piece_heights(slope_bounds, lower, upper)
+            heights = piece_heights(slope_bounds)
             own = slope_bounds.steadiness[np.arange(len(cell)), heights]
             steadiness = least_by_cell(
                 np.where(own < 0, own, np.minimum(own, length_steadiness(slope_bounds))), cell, count
             )
         else:
-            heights, steadiness = cell_heights(slope_bounds, lower, upper, axes)
+            heights, steadiness = cell_heights(slope_bounds, len(lower), axes)
             heights = heights[cell]
         halve = crowded | (steadiness < 0)
         if len(axes) > 1:
@@ -255,7 +251,7 @@ class ImplicitShape:
             """The axes along which to halve each part of a base, so that it has a steady height of its own."""
             own = self._slope_bounds(cuts.inherited(part.owner), part.lower, part.upper)
             shares = _shares(part, given)
-            halve = cell_heights(own, part.lower, part.upper, axes)[1] < (STEADY if len(axes) > 1 else 0)
+            halve = cell_heights(own, len(part.lower), axes)[1] < (STEADY if len(axes) > 1 else 0)
             useful = any_by_cell(own.moving, own.cuts.cell, len(part)) & (shares > _FINEST_BASE)
             return _widest(shares, useful & _if_few(halve, _MOST_UNSTEADY)[:, None])
 
@@ -264,7 +260,7 @@ class ImplicitShape:
         leaves = bisect(given, to_halve, smallest=self.hair)
         cells = Boxes.joined([leaves.settled, leaves.narrowest, leaves.abandoned])
         own = self._slope_bounds(cuts.inherited(cells.owner), cells.lower, cells.upper)
-        heights = cell_heights(own, cells.lower, cells.upper, axes)[0]
+        heights = cell_heights(own, len(cells.lower), axes)[0]
         for height in np.unique(heights):
             lines = self._base(own, cells.lower, cells.upper, np.flatnonzero(heights == height), height, axes, order)
             stretches = self._stretches(lines, own.cuts, cells.lower, cells.upper, height)

@@ -33,10 +33,9 @@ class SlopeBounds:
         return (self.least != 0) | (self.most != 0)
 
 
-def cell_heights(slope_bounds: SlopeBounds, lower: Floats, upper: Floats, axes: Indices) -> tuple[Indices, Floats]:
-    """For each cell, the axis along which its least steady piece is steadiest, and that steadiness."""
+def cell_heights(slope_bounds: SlopeBounds, count: int, axes: Indices) -> tuple[Indices, Floats]:
+    """For each of so many cells, the axis along which its least steady piece is steadiest, and that steadiness."""
     cell = slope_bounds.cuts.cell
-    count = len(lower)
     steadiness = least_by_cell(slope_bounds.steadiness, cell, count)[:, axes]
     # An axis along which no piece varies would only pass them all on to the base.
     # -2 lies below any steadiness.
@@ -44,7 +43,7 @@ def cell_heights(slope_bounds: SlopeBounds, lower: Floats, upper: Floats, axes: 
     return axes[best], steadiness[np.arange(count), best]
 
 
-def piece_heights(slope_bounds: SlopeBounds, lower: Floats, upper: Floats) -> Indices:
+def piece_heights(slope_bounds: SlopeBounds) -> Indices:
     """For each piece, the steepest of the axes along which it is steady, or else the steadiest."""
     slopes = np.minimum(np.abs(slope_bounds.least), np.abs(slope_bounds.most))
     steady = slope_bounds.moving & (slope_bounds.steadiness >= STEADY)

@@ -90,7 +90,7 @@ def animation_of(
     images[0].save(gif, "GIF", save_all=True, append_images=images[1:], duration=_FRAME_MILLISECONDS, loop=0)
     if target:
         with replacing(target) as draft:
-            draft.write_bytes(gif.getbuffer())
+            draft.write_bytes(gif.getvalue())
     return Animation(gif.getvalue())
 
 
