@@ -170,7 +170,8 @@ class FrontWatch:
 
     def unconserved(self) -> str | None:
         """Why a system of first order does not say how fast a shock travels, if that is so."""
-        from pdsl.compiler.conservation.form import NotConservative, conservation_form
+        from pdsl.compiler.conservation.form import conservation_form
+        from pdsl.compiler.conservation.laws import NotConservative
 
         try:
             if self.is_of_first_order:

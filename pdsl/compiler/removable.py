@@ -16,6 +16,7 @@ from sympy import Expr
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.integrals import variables_of
 from pdsl.compiler.point_arrays import Points, shape_of
+from pdsl.compiler.products import multiplied_out
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.limits import DERIVATIVE_ORDER
@@ -64,7 +65,8 @@ class LimitFinder:
     def _hopital(self, expression: Expr, points: Points, otherwise: Floats) -> Floats:
         """The limits of a sum or a product, along the first coordinate that gives one, and `otherwise` if none does."""
         # Regular terms stay out of the fraction, where they would call for derivatives of needlessly high order.
-        terms = sympy.Add.make_args(expression)
+        # So would terms that cancel, as they do in a Laplacian's Laplacian on an axis.
+        terms = sympy.Add.make_args(min(expression, multiplied_out(expression), key=sympy.count_ops))
         regular = [term for term in terms if np.isfinite(self.values(term, points)).all()]
         fraction = sympy.Add(*(term for term in terms if term not in regular)).as_numer_denom()
         limit = np.full(otherwise.shape, np.nan)
@@ -73,7 +75,7 @@ class LimitFinder:
             pending = np.isnan(limit) & (self.values(bottom, points) == 0)
             for _ in range(DERIVATIVE_ORDER):  # a 0/0 of yet higher order stays NaN
                 share = _VANISHING if jet_variables(top) else _VANISHING_DATA
-                pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top)
+                pending &= np.abs(self.values(top, points)) <= share * self._usual_size(top, points)
                 if self.may_be_zero and pending.any() and jet_variables(top):
                     pending &= self.may_be_zero(top, points)
                 if not pending.any():
@@ -85,7 +87,11 @@ class LimitFinder:
         limit = reduce(np.add, (self.values(term, points) for term in regular), limit)
         return np.where(np.isnan(limit), otherwise, limit)
 
-    def _usual_size(self, expression: Expr) -> float:
-        """The largest magnitude at a few dozen points of the domain, against which a numerator counts as zero."""
-        points = domain_of(self.statement).sample(_SAMPLES, np.random.default_rng(0))
-        return float(np.nan_to_num(np.abs(self.values(expression, points))).max())
+    def _usual_size(self, expression: Expr, points: Points) -> float:
+        """The largest magnitude at a few dozen points of the domain, against which a numerator counts as zero.
+
+        A variable that is no coordinate keeps its first value among the `points`.
+        """
+        others = {name: np.ravel(values)[0] for name, values in points.items()}
+        spread = domain_of(self.statement).sample(_SAMPLES, np.random.default_rng(0))
+        return float(np.nan_to_num(np.abs(self.values(expression, {**others, **spread}))).max())

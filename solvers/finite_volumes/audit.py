@@ -1,8 +1,8 @@
 """The audit of an answer by finite volumes, whose jumps no pointwise residual can judge.
 
-The answer must be a weak solution of the equations as written, which `compiler/audit/weak_solutions.py` tests without
-the scheme. Here it is also checked that the scheme's totals balance to rounding, and that the answer stays where the
-equations are defined and well-posed.
+The answer must be a weak solution of the equations as written, and meet the conditions. `weak_solutions.py` and
+`weak_conditions.py` in `compiler/audit` test that without the scheme. Here it is also checked that the scheme's totals
+balance to rounding, and that the answer stays where the equations are defined and well-posed.
 
 A pass is one march on one grid. A defect is a relation that the answer fails, and a jet variable is the symbol of a
 field or of one of its derivatives.
@@ -16,9 +16,11 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.audit import Answer, Defect, Findings
+from pdsl.compiler.audit.weak_conditions import wrong_inflows, wrong_sides, wrong_starts
 from pdsl.compiler.audit.weak_solutions import weak_defects
-from pdsl.compiler.conservation.form import BalanceLaw, ConservationForm
+from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.initial import evaluated
+from pdsl.compiler.conservation.laws import BalanceLaw
 from pdsl.compiler.conservation.terms import carried_out, fields_in, value_of
 from pdsl.compiler.enclosure.subterms import subterms
 from pdsl.fields.base import Floats
@@ -48,7 +50,8 @@ def audit_volumes(form: ConservationForm, result: VolumePass, answer: Answer) ->
         answer.tick()
         _check_direction(form, law, answer, known)
     with np.errstate(all="ignore"):
-        defects += weak_defects(answer)
+        defects += [*weak_defects(answer), *wrong_starts(answer)]
+        defects += wrong_sides(answer) if form.has_diffusion else wrong_inflows(answer, result.binding)
     lines = len({id(condition.origin) for condition in statement.conditions})
     imbalance = max(result.imbalances.values(), default=None)
     return _VolumeFindings(defects, len(statement.equations), lines, answer.tol, imbalance=imbalance)

@@ -7,7 +7,6 @@ J. Comput. Phys. 230, 2011).
 A pass is one march over the whole span on one grid. A row is one balance law. `muscl.py` names the arrays.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -29,7 +28,9 @@ from pdsl.solvers.finite_volumes.march import (
     VolumePass,
     face_areas,
     imbalance,
+    steps_within,
     stop_times,
+    stretches,
 )
 from pdsl.solvers.finite_volumes.window import STEPS_A_LOOK, ActiveWindow, is_worth_a_window
 
@@ -43,7 +44,6 @@ _MOST_TRIES = 40
 _STEPS_A_REVIEW = 2000  # steps between looks at the progress
 _HOPELESS = 1e7  # steps still to go
 _STEPS_A_TICK = 16
-_INFLOW_CHECKS = 40  # over the span
 _WORTH_COMPILING = 400  # cells along an axis, from which numpy takes longer than the compiler does
 
 
@@ -66,8 +66,7 @@ class ExplicitMarch:
         self._recover = arrays.runner("recover", grid.cells)
         self._report = arrays.runner("report", grid.cells)
         self._traces = [
-            arrays.runner(f"trace {side.axis} {side.side}", grid.layer(side.axis, min(-side.side, 0)))
-            for side in scheme.sides
+            arrays.runner(f"trace {side.axis} {side.side}", grid.layer(side.axis, side.end)) for side in scheme.sides
         ]
         self._sweeps = [self._loops_of(axis, grid.cells) for axis in self.axes]
         self._counts = [
@@ -165,10 +164,12 @@ class ExplicitMarch:
     def _spread_jumps(self, totals: list[Floats], height: int, slope: int) -> None:
         """Gives a wave's slope the impulses of its jumps, by taking both from its heights on the faces of the cells."""
         widths = self.grid.widths(0)
-        means = totals[height]
+        formulas = self.scheme.formulas
+        capacities = {row: formulas.means(self.system.capacities[row], self.grid) for row in (height, slope)}
+        means = totals[height] / capacities[height]
         faces = means[:-1] + np.diff(means) * widths[:-1] / (widths[:-1] + widths[1:])
-        totals[height] = np.pad((faces[1:] + faces[:-1]) / 2, 1, "edge")
-        totals[slope] = np.pad(np.diff(faces) / widths[1:-1], 1, "edge")
+        totals[height] = capacities[height] * np.pad((faces[1:] + faces[:-1]) / 2, 1, "edge")
+        totals[slope] = capacities[slope] * np.pad(np.diff(faces) / widths[1:-1], 1, "edge")
 
     def _level_shores(self, depths: Floats) -> None:
         """Sets the bed of each partly dry cell so that its mean depth reaches the level of its wet part."""
@@ -196,7 +197,7 @@ class ExplicitMarch:
         """Widens the range of a single law to the present state with its boundary values, and to values `beyond`."""
         for trace in self._traces:
             trace()
-        nodes = [self.grid.layer(side.axis, min(-side.side, 0)) for side in self.scheme.sides]
+        nodes = [self.grid.layer(side.axis, side.end) for side in self.scheme.sides]
         values = self.arrays.read("primitive 0")[np.concatenate([np.flatnonzero(self.grid.volumes), *nodes])]
         values = np.concatenate([values, self._range, [] if beyond is None else beyond])
         self._set_range(np.array([np.nanmin(values), np.nanmax(values)]))
@@ -211,25 +212,22 @@ class ExplicitMarch:
         time, span = stops[0], stops[-1] - stops[0]
         least_steps = _LEAST_STEPS * self.settings.refinement
         step = span / least_steps
-        steps = checks = 0
+        steps = 0
         window = ActiveWindow(self.grid, arrays, first) if is_worth_a_window(self.scheme.form, self.grid) else None
         reviewed = time
         self._record(recorder, time)
-        for start, stop in itertools.pairwise(stops):
-            longest = min(span / least_steps, (stop - start) / math.ceil(least_steps / len(stops)))
+        for stop, longest in stretches(stops, least_steps):
             while time < stop:
                 if steps % _STEPS_A_TICK == 0:
                     task.tick(f"{self.grid.description}, t = {time:.3g}")
-                parts = math.ceil((stop - time) / min(step, longest) - 1e-9)
+                parts = steps_within(stop - time, min(step, longest))
                 taken, step = self._advance(time, (stop - time) / parts, backward=steps % 2 == 1)
                 time = stop if taken == stop - time else time + taken
                 steps += 1
                 # A front crosses two cells between records, which adds little to its width.
                 if steps % 2 == 0 or time == stop:
                     self._record(recorder, time)
-                    if time - stops[0] > span * checks / _INFLOW_CHECKS:
-                        checks += 1
-                        monitor.check(time)
+                    monitor.check(time)
                 if window and steps % STEPS_A_LOOK == 0 and window.look():
                     self._keep_to(window.rows, recorder)
                 if steps % _STEPS_A_REVIEW == 0:
@@ -241,8 +239,8 @@ class ExplicitMarch:
             for row, law in enumerate(self.scheme.form.laws)
             if not law.has_source
         }
-        fields = recorder.fields()
-        return VolumePass(self.grid, fields, steps, arrays.back_end, imbalances, monitor.notes(), monitor.objection())
+        seen = monitor.notes(), monitor.objection(), monitor.binding()
+        return VolumePass(self.grid, recorder.fields(), steps, arrays.back_end, imbalances, *seen)
 
     def _outflow(self, row: int) -> Floats:
         name = f"outflow {row}"

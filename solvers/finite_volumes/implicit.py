@@ -7,7 +7,6 @@ changes the solution by about the same amount, which falls in proportion to the 
 A pass is one march over the whole span on one grid. A row is one balance law. `diffusion.py` names the arrays.
 """
 
-import itertools
 import math
 
 import numpy as np
@@ -25,7 +24,9 @@ from pdsl.solvers.finite_volumes.march import (
     VolumePass,
     face_areas,
     imbalance,
+    steps_within,
     stop_times,
+    stretches,
 )
 
 _STEPS = 12  # on the first grid: over the span at least, and over a change as large as a field's deviation
@@ -62,9 +63,7 @@ class ImplicitMarch:
         self._loops = [arrays.runner(f"faces {axis}", grid.faces(axis)) for axis in scheme.axes]
         self._loops.append(arrays.runner("cells", grid.cells))
         for side in scheme.sides:
-            self._loops.append(
-                arrays.runner(f"side {side.axis} {side.side}", grid.layer(side.axis, min(-side.side, 0)))
-            )
+            self._loops.append(arrays.runner(f"side {side.axis} {side.side}", grid.layer(side.axis, side.end)))
         self._screens = {row: arrays.runner(f"screen {row}", grid.cells) for row in scheme.curved}
         self._report = arrays.runner("report", range(grid.size))
         self._densities = arrays.runner("densities", range(grid.size))
@@ -130,13 +129,12 @@ class ImplicitMarch:
         last_outflows = outflows
         bounds = _Bounds(self._all_densities(totals))
         step, last_step, steps = _FIRST_STEP * span / least_steps, math.inf, 0
-        for start, stop in itertools.pairwise(stops):
-            longest = min(span / least_steps, (stop - start) / math.ceil(least_steps / len(stops)))
+        for stop, longest in stretches(stops, least_steps):
             while time < stop:
                 self.settings.task.tick(f"{self.grid.description}, t = {time:.3g}")
                 if step < _SHORTEST * span or steps > _MOST_STEPS * (least_steps + len(stops)):
                     raise MarchFailure("the equations have no finite solution, or one that changes too fast", time)
-                parts = math.ceil((stop - time) / min(step, longest) - 1e-9)
+                parts = steps_within(stop - time, min(step, longest))
                 step = (stop - time) / parts
                 # The weight of the last step's change, and then that of this step's fluxes.
                 ratio = step / last_step

@@ -2,6 +2,7 @@
 
 The waves are the eigenvalues of the quasilinear form at the state on the side (LeVeque, Finite Volume Methods for
 Hyperbolic Problems, Cambridge, 2002, section 3.11). A condition on a wave that leaves has no effect, which is noted.
+Where there are no more conditions than entering waves, they bind, and the audit tests them.
 """
 
 from collections.abc import Mapping
@@ -9,7 +10,7 @@ from collections.abc import Mapping
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.conservation.cells import CellGrid
+from pdsl.compiler.conservation.cells import CellGrid, Points
 from pdsl.compiler.conservation.ends import BoxSide
 from pdsl.compiler.conservation.initial import evaluated
 from pdsl.compiler.conservation.muscl import MusclScheme
@@ -20,6 +21,7 @@ from pdsl.language.symbols import symbol
 from pdsl.numerics.loops import Indices, LoopArrays
 from pdsl.numerics.point_sets import kronecker_points
 
+_LOOKS = 40  # over the span, at uneven times, so that no data keep in step with them
 _CLEARLY = 0.02  # of the fastest speed: a slower wave may enter only by the grid's error
 _UNATTAINED = 0.05  # of a variable's range, by which the cell beside a side must differ from what is given there
 _MOST_PLACES = 48  # of the cells, and of the nodes of each side, at which the speeds are found
@@ -39,7 +41,7 @@ class InflowMonitor:
         places = [_some(np.flatnonzero(grid.volumes))]
         self._sides: dict[BoxSide, tuple[slice, slice]] = {}
         for side in (side for side in scheme.sides if not self._is_centre(side)):
-            nodes = _some(grid.layer(side.axis, min(-side.side, 0)))
+            nodes = _some(grid.layer(side.axis, side.end))
             start = sum(map(len, places))
             self._sides[side] = slice(start, start + len(nodes)), slice(start + len(nodes), start + 2 * len(nodes))
             places += [nodes, nodes - side.side * grid.strides[side.axis]]
@@ -47,6 +49,9 @@ class InflowMonitor:
         self._points = {symbol(name): grid.flat(values)[self._places] for name, values in grid.points().items()}
         self._lacking: dict[BoxSide, list[tuple[float, int, int]]] = {}
         self._unattained: dict[BoxSide, list[float]] = {}
+        self._binding: dict[BoxSide, list[tuple[float, Indices]]] = {}  # times, with some of the places looked at
+        shares = (np.arange(_LOOKS) + kronecker_points(_LOOKS, 1)[:, 0]) / _LOOKS
+        self._looks = np.interp(shares, (0, 1), self.statement.domain[TIME]).tolist()
         self._complex: list[float] = []
         self._may_be_complex = any(len(family.rows) > 2 for own in self.system.families for family in own)
 
@@ -56,7 +61,13 @@ class InflowMonitor:
         return side.place == 0 and any(weight.xreplace({symbol(side.coordinate): 0}) == 0 for weight in weights)
 
     def check(self, time: float) -> None:
-        """Notes each side through which more waves enter than it has conditions, or fewer than those would need."""
+        """Notes each side through which more waves enter than it has conditions, or fewer than those would need.
+
+        It does nothing until the next look is due.
+        """
+        if not self._looks or time < self._looks[0]:
+            return
+        self._looks.pop(0)
         arrays = self.arrays
         places = arrays.moved(self._places)
         states = np.array([arrays.on_host(arrays[f"primitive {row}"][places]) for row in self.system.rows])
@@ -76,6 +87,8 @@ class InflowMonitor:
             if (needed > given).any():
                 worst = np.argmax(needed - given)
                 self._lacking.setdefault(side, []).append((time, int(needed[worst]), int(given[worst])))
+            entering = np.minimum(needed, (outward[beside] < -clear).sum(axis=1))
+            self._binding.setdefault(side, []).append((time, nodes.start + np.flatnonzero(given <= entering)))
             leaving = (outward[beside] > clear).sum(axis=1)
             differs = (np.abs(states[:, nodes] - states[:, beside]) > _UNATTAINED * ranges).any(axis=0)
             if (differs & (given + leaving > len(states))).any():
@@ -112,13 +125,33 @@ class InflowMonitor:
                 )
         return None
 
+    def binding(self) -> dict[tuple[str, float], Points]:
+        """For each side that is no open end, by its coordinate and place, the points at which its conditions bind."""
+        found = {}
+        for side, looks in self._binding.items():
+            places = np.concatenate([own for _, own in looks])
+            if len(places) and not side.has_an_opening:
+                points = {name: self._points[symbol(name)][places] for name in self.statement.space}
+                times = np.concatenate([np.full(len(own), time) for time, own in looks])
+                found[side.coordinate, side.place] = points | {TIME: times}
+        return found
+
     def notes(self) -> tuple[str, ...]:
-        """A sentence on each side whose conditions the entropy solution does not attain."""
-        return tuple(
+        """A sentence on each side whose conditions the entropy solution does not attain.
+
+        A system does not attain a derivative that is zero: taken literally, that would reflect its waves.
+        """
+        unattained = [
             f"from t = {times[0]:.3g}, waves leave through {side.name}, and what is given there does not act on them"
             for side, times in self._unattained.items()
             if len(times) > 1
-        )
+        ]
+        opened = [
+            f"{side.name} is taken for an open end, which reflects no wave, since a derivative is zero there"
+            for side in self._sides
+            if len(self.system.rows) > 1 and side.has_an_opening
+        ]
+        return (*unattained, *opened)
 
 
 def _some(places: Indices) -> Indices:

@@ -5,13 +5,15 @@ law. Ghosts are the entries of the flat arrays beyond the cells: nodes on the si
 corners.
 """
 
-from collections.abc import Mapping, Sequence
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from scipy import sparse
 
-from pdsl.compiler.conservation.cells import CellGrid
+from pdsl.compiler.conservation.cells import CellGrid, Points, distances_from
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
@@ -24,6 +26,7 @@ from pdsl.solvers.transient.breakdown import Breakdown
 
 _FRAMES = 10  # at the ends of so many equal parts of the span, every cell's value is kept
 _SAME_TIME = 1e-9  # of the span
+_SLACK = 1e-9  # of a step, so that rounding does not add one
 _BYTES_A_VALUE = 48  # of a kept value, while the record is sorted into a field
 
 
@@ -56,7 +59,8 @@ class VolumePass:
     """The result of a pass.
 
     `imbalances` has, for each row without a source, the change of its total less what came in, relative to the sizes of
-    those. `objection` is the error to raise if this pass is accurate enough to be believed.
+    those. `objection` is the error to raise if this pass is accurate enough to be believed. `binding` is for laws
+    without diffusion: by the coordinate and the place of a side, points at which its conditions have to hold.
     """
 
     grid: CellGrid
@@ -66,6 +70,7 @@ class VolumePass:
     imbalances: Mapping[int, float]
     notes: tuple[str, ...] = ()
     objection: ProblemError | None = field(default=None, compare=False)
+    binding: Mapping[tuple[str, float], Points] = field(default_factory=dict)
 
 
 def frame_times(statement: Statement) -> Floats:
@@ -76,9 +81,22 @@ def stop_times(statement: Statement) -> Floats:
     """The start, and each time at which a step must end: the data's breaks and features, and the frames."""
     edges = feature_edges(statement)[TIME]
     frames = frame_times(statement)
-    after = edges.searchsorted(frames).clip(1, len(edges) - 1)
-    distances = np.minimum(frames - edges[after - 1], edges[after] - frames)
-    return np.union1d(edges, frames[distances > _SAME_TIME * statement.length(TIME)])
+    return np.union1d(edges, frames[distances_from(edges, frames) > _SAME_TIME * statement.length(TIME)])
+
+
+def stretches(stops: Sequence[float], least_steps: float) -> Iterator[tuple[float, float]]:
+    """The end of each interval between stops, and the longest step in it.
+
+    The span gets at least so many steps, and each interval its share of them, so that all steps shrink with the cells.
+    """
+    span = stops[-1] - stops[0]
+    for start, stop in itertools.pairwise(stops):
+        yield stop, min(span / least_steps, (stop - start) / math.ceil(least_steps / len(stops)))
+
+
+def steps_within(duration: float, longest: float) -> int:
+    """How many equal steps, none longer than `longest` but for rounding, fill a duration."""
+    return math.ceil(duration / longest - _SLACK)
 
 
 def imbalance(grid: CellGrid, first: Floats, last: Floats, outflow: Floats) -> float:

@@ -1,10 +1,13 @@
 """The audit, by sabotage: the scheme is handed other equations than the user's, and its answer must be refused."""
 
+import re
+
 import pytest
 
 from pdsl import ConvergenceError, Problem
 from pdsl.compiler.conservation import form
 from pdsl.solvers import driver
+from pdsl.solvers.finite_volumes import discretisation  # noqa: F401  # imported later, it would keep a patched function
 
 STEP = ["u(x, 0) = if(x < 0.2, 2, 0.5)", "u(0, t) = 2"]
 DAM = ["h(x, 0) = if(x < 0.5, 1, 0.1)", "u(x, 0) = 0", "u = 0 on boundary"]
@@ -48,6 +51,19 @@ def test_a_misread_equation_is_caught(monkeypatch, fault):
 def test_a_misread_initial_state_is_caught(monkeypatch):
     stated, solved = (problem("u_t + u*u_x = 0", [f"u(x, 0) = if(x < {at}, 2, 0.5)", STEP[1]]) for at in (0.2, 0.3))
     with pytest.raises(ConvergenceError, match=r"fails its audit.*u\(x, 0\)"):
+        solve_in_its_place(monkeypatch, stated, solved)
+
+
+@pytest.mark.parametrize(
+    ("equation", "conditions", "misread"),
+    [
+        ("u_t + u*u_x = 0", STEP, "u(0, t) = 2 - t"),
+        pytest.param("u_t = u_xx", HEATED, "u_x(1, t) = -2*u(1, t)", marks=pytest.mark.slow),
+    ],
+)
+def test_a_misread_side_is_caught(monkeypatch, equation, conditions, misread):
+    stated, solved = problem(equation, conditions), problem(equation, [*conditions[:-1], misread])
+    with pytest.raises(ConvergenceError, match=f"fails its audit.*{re.escape(conditions[-1])}"):
         solve_in_its_place(monkeypatch, stated, solved)
 
 

@@ -3,7 +3,7 @@ import pytest
 from numpy import cos, exp, pi, sin
 from numpy.testing import assert_allclose
 
-from pdsl import ProblemError
+from pdsl import Problem, ProblemError
 from pdsl.compiler import evaluation, field_values
 
 X = np.linspace(0, 1, 7)
@@ -84,6 +84,20 @@ def test_a_removable_singularity_gives_its_limit(known):
     assert ball["(sin(r) - r + r^3/6)/r^5"](r=0) == pytest.approx(1 / 120)
     assert ball["laplace(T)"].error(r=0) < 1e-6
     assert ball["(T - 0.9999)/r"].error(r=0) == np.inf
+
+
+def test_the_laplacian_of_a_laplacian_has_a_value_at_the_centre():
+    keys = {"domain": {"r": [0, 1]}, "coordinates": "spherical", "fields": "T", "conditions": ["T(1) = 1"]}
+    ball = Problem(**keys, equations="laplace(T) = exp(-r^2)").solve("fd", tol=1e-6)
+    assert ball["laplace(laplace(T))"](r=0) == pytest.approx(-6, abs=0.05)
+
+
+@pytest.mark.slow
+def test_the_error_of_such_a_limit_can_be_read_where_it_does_not_converge():
+    keys = {"domain": {"r": [0, 1], "t": [0, 0.2]}, "coordinates": "spherical", "fields": "T"}
+    ball = Problem(**keys, equations="T_t = laplace(T)", conditions=["T(1, t) = 0", "T(r, 0) = 1"]).solve("fd")
+    reading = ball["laplace(laplace(T))"].read(r=0, t=0.1)
+    assert abs(reading.value - 14.645) <= reading.error  # by the series of its modes
 
 
 def test_the_terms_of_a_polar_laplacian_cancel_on_the_axis(known):

@@ -9,7 +9,7 @@ failure persists unchanged. The companion is the solution on a coarser grid. A j
 derivatives.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
@@ -18,7 +18,6 @@ from pdsl.compiler.audit.answer import EXPLAINED, Answer
 from pdsl.compiler.audit.defect import Defect, out_of_balance
 from pdsl.compiler.audit.lattice_terms import LatticeTerms
 from pdsl.compiler.discontinuities.breaks import nudge
-from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME, Relation
@@ -95,8 +94,8 @@ class _Lattice:
         return self._tested(sum(self._theirs.terms(equation.written), np.zeros(())))
 
 
-def weak_defects(answer: Answer) -> Iterator[Defect]:
-    """The equations of which the answer is no weak solution, and the initial conditions that it does not start from."""
+def weak_defects(answer: Answer) -> list[Defect]:
+    """The equations of which the answer is no weak solution."""
     statement = answer.statement
     suspects: dict[int, Floats | None] = dict.fromkeys(range(len(statement.equations)))  # their last integrals
     defects: list[Defect] = []
@@ -121,27 +120,4 @@ def weak_defects(answer: Answer) -> Iterator[Defect]:
                 cells = {name: lattice.supports[name][[at]] for name, at in zip(statement.coordinates, worst)}
                 size = max(abs(integrals[worst]) / sizes[worst], 2 * answer.tol)  # so that it is not accepted
                 defects.append(out_of_balance(equation, size, cells))
-    yield from defects
-    yield from _wrong_starts(answer)
-
-
-def _wrong_starts(answer: Answer) -> Iterator[Defect]:
-    """The initial values that are missed, in the mean, by more than tol and the companion explain."""
-    statement = answer.statement
-    (count, _), *_ = _LATTICES[len(statement.space)]
-    shares = kronecker_points(count ** len(statement.space), len(statement.space)).T
-    points = {name: np.interp(own, (0, 1), statement.domain[name]) for name, own in zip(statement.space, shares)}
-    points[TIME] = np.array(statement.domain[TIME][0])
-    for condition in (own for own in statement.conditions if TIME in own.fixed):
-        jets = jet_variables(condition.residual)
-        if any(jet.derivative for jet in jets):  # a first step shows a rate too roughly
-            continue
-        missed = condition.residual * condition.where
-        reach = sum(abs(partial(condition.residual, jet.symbol)) * answer.scales[jet.field] for jet in jets)
-        ours, theirs, size = (
-            np.nan_to_num(evaluate(statement, expression, fields, points), posinf=0.0, neginf=0.0)
-            for expression, fields in ((missed, answer.fields), (missed, answer.companion), (reach, answer.fields))
-        )
-        excess = np.abs(ours).mean() - EXPLAINED * np.abs(ours - theirs).mean()
-        if excess > max(EXPLAINED * answer.tol, _LEAST_DEFECT) * size.mean():
-            yield out_of_balance(condition, excess / size.mean(), {})
+    return defects

@@ -152,8 +152,7 @@ class CellGrid:
         edges = self.edges[axis]
         step = nudge(edges[0], edges[-1])
         cuts = feature_edges(self.statement)[self.statement.space[axis]]
-        after = edges.searchsorted(cuts).clip(1, len(edges) - 1)
-        cuts = cuts[np.minimum(cuts - edges[after - 1], edges[after] - cuts) > 4 * step]
+        cuts = cuts[distances_from(edges, cuts) > 4 * step]
         points, weights = composite_gauss(np.union1d(edges, cuts), _GAUSS_POINTS[len(self.shape)])
         owners = edges.searchsorted(points)
         weights = weights / np.diff(edges)[owners - 1]
@@ -165,6 +164,12 @@ class CellGrid:
         owners = np.concatenate([np.zeros(len(ends[0][0])), owners, np.full(len(ends[1][0]), len(edges))])
         points, weights = (np.concatenate(parts) for parts in zip(ends[0], (points, weights), ends[1]))
         return points, weights, np.flatnonzero(np.diff(owners, prepend=-1))
+
+
+def distances_from(edges: Floats, places: Floats) -> Floats:
+    """The distance of each place from the nearest of the edges, which are in rising order."""
+    after = edges.searchsorted(places).clip(1, len(edges) - 1)
+    return np.minimum(np.abs(places - edges[after - 1]), np.abs(places - edges[after]))
 
 
 @lru_cache(maxsize=8)

@@ -25,6 +25,7 @@ from sympy import Expr
 from pdsl.compiler.conservation.ends import BoundaryCase, BoxSide, box_sides
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.formulas import CellSite, Formulas
+from pdsl.compiler.conservation.initial import evaluated
 from pdsl.compiler.conservation.reduction import Restated
 from pdsl.compiler.conservation.stencils import Offset, direction_of, moved, slope_along_a_face, step_along
 from pdsl.compiler.conservation.storing import recording_loops
@@ -239,7 +240,10 @@ class DiffusionScheme:
         return Loop(stores)
 
     def conditions_by_row(self, side: BoxSide, case: BoundaryCase) -> dict[int, Restated]:
-        """Pairs each condition with an unknown that it holds. Raises Unsupported if that cannot be done."""
+        """Pairs each condition with an unknown that it holds. Raises Unsupported if that cannot be done.
+
+        The unknowns that need one come first: those that diffuse along the normal, and then those that flow in.
+        """
         laws = self.form.laws
         costs = np.full((len(case.conditions), len(laws)), np.inf)
         for index, condition in enumerate(case.conditions):
@@ -251,13 +255,21 @@ class DiffusionScheme:
                     f"{condition.relation.origin.cite()} may hold only first derivatives in space, with the normal one "
                     "among them"
                 )
-            for row, variable in enumerate(self.symbols):
-                if condition.residual.has(variable):
-                    costs[index, row] = -2 * (laws[row].diffusive[side.axis] != 0) - any(t.has(variable) for t in terms)
+            held = [row for row in self.rows if condition.residual.has(self.symbols[row])]
+            for row in held:
+                is_differentiated = any(term.has(self.symbols[row]) for term in terms)
+                flows_in = len(held) > 1 and self._flows_in(row, side)
+                costs[index, row] = -4 * (laws[row].diffusive[side.axis] != 0) - 2 * flows_in - is_differentiated
         pairs = assign(costs)
         if len(pairs) < len(case.conditions):
             raise Unsupported(f"it has more conditions at {side.name} than fields for them to determine")
         return {row: case.conditions[index] for index, row in pairs}
+
+    def _flows_in(self, row: int, side: BoxSide) -> bool:
+        """Whether a row's convection carries its own unknown in through a side, in the mean at the start."""
+        speed = partial(self.form.laws[row].convective[side.axis], self.symbols[row])
+        (speeds,) = evaluated(self.form.tabulator.statement, [speed], side.initial_values(self.form))
+        return bool(side.side * np.nansum(speeds) < 0)
 
     def _side(self, side: BoxSide) -> Loop:
         """The rows of the nodes on a side: its conditions, and for any other unknown a copy of the cell inside."""
@@ -288,7 +300,7 @@ class DiffusionScheme:
                 below, above = (residual_of(condition, state) for state in beside)
                 secant = where(abs(above - below) > 0.0, above - below, 2.0 * (above - residuals[row])) / (2.0 * span)
                 secants[row] = where(holds & (abs(secant) < float("inf")), secant, secants[row])
-        written = [condition.residual for case in side.cases for condition in case.conditions]
+        written = [condition.residual for condition in side.conditions]
         for offset in self._stencil(written, axis, (0, -side.side)):
             for column, leaf in enumerate(self._state(*direction_of(offset))):
                 for row, slope in enumerate(derivatives(residuals, leaf)):  # type: ignore[arg-type]

@@ -11,6 +11,7 @@ import numpy as np
 import sympy
 from sympy import Expr
 
+from pdsl.compiler.conservation.cells import Points
 from pdsl.compiler.conservation.reduction import FirstOrderSystem, Restated, first_order_system
 from pdsl.compiler.conservation.terms import fields_in, solved_for, value_of
 from pdsl.compiler.lengthscales.features import feature_edges
@@ -19,8 +20,6 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Statement
 from pdsl.language.symbols import Diff, If, symbol
-
-Points = Mapping[str, Floats]
 
 _SAMPLES = {1: 512, 2: 48, 3: 14, 4: 8}  # even intervals along each axis, beside those of the data's features
 _MOST_SAMPLES = 200_000

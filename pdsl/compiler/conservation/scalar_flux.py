@@ -12,8 +12,9 @@ from sympy import Expr
 
 from pdsl.compiler.conservation.ends import box_sides, exterior_state
 from pdsl.compiler.conservation.initial import evaluated
-from pdsl.compiler.conservation.terms import multiplied_out, varies_along
+from pdsl.compiler.conservation.terms import varies_along
 from pdsl.compiler.conservation.waves import HyperbolicSystem
+from pdsl.compiler.products import multiplied_out
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import Lookup, partial, symbol
 from pdsl.numerics.point_sets import kronecker_points

@@ -13,10 +13,12 @@ import numpy as np
 import sympy
 from sympy import Expr, S
 
+from pdsl.compiler.conservation.cells import distances_from
 from pdsl.compiler.conservation.initial import evaluated
-from pdsl.compiler.conservation.terms import fields_in, summands, value_of, varies_along
+from pdsl.compiler.conservation.terms import fields_in, value_of, varies_along
 from pdsl.compiler.discontinuities.breaks import switches, switching_places
 from pdsl.compiler.lengthscales.features import edges_for
+from pdsl.compiler.products import summands
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import Statement, Table
@@ -162,9 +164,7 @@ class Tabulator:
         edges = far[(far < near[0]) | (far > near[-1])]
         edges = np.union1d(edges, edges_for(self.statement, function, {_STATE.name: near})[_STATE.name])
         # Points that only rounding parts from a break would give a table slopes that are noise.
-        after = edges.searchsorted(points).clip(1, len(edges) - 1)
-        distances = np.minimum(np.abs(points - edges[after - 1]), np.abs(points - edges[after]))
-        points = np.unique(points[distances > _NEGLIGIBLE * span])
+        points = np.unique(points[distances_from(edges, points) > _NEGLIGIBLE * span])
         return np.union1d(edges, points[np.append(True, np.diff(points) > _NEGLIGIBLE * span)])
 
     def _breaks(self, function: Expr, edges: Floats) -> Floats:

@@ -7,16 +7,14 @@ values. Data are expressions that hold no field.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from itertools import product
 
 import sympy
 from sympy import Expr, S, Symbol
 
 from pdsl.compiler.discontinuities.breaks import is_jump, switches
+from pdsl.compiler.products import multiplied_out
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, jet_variables, partial, symbol
-
-_MOST_PRODUCTS = 256  # a product that would multiply out to more terms is left whole
 
 
 @dataclass(frozen=True)
@@ -74,22 +72,6 @@ def with_slopes_of_data(statement: Statement, expression: Expr) -> Expr:
     ]
     data = sympy.Add(*(part for part, smooth in zip(sympy.Add.make_args(operand), is_smooth) if smooth))
     return (S.Zero if all(is_smooth) else Diff(operand - data, along)) + partial(data, along)
-
-
-def summands(expression: Expr) -> list[Expr]:
-    """The terms of the expression once its products are multiplied out. Powers and functions stay whole."""
-    if expression.is_Add:
-        return [term for part in expression.args for term in summands(part)]
-    if expression.is_Mul:
-        factors = [summands(part) for part in expression.args]
-        if sympy.prod(map(len, factors)) <= _MOST_PRODUCTS:
-            return [sympy.Mul(*choice) for choice in product(*factors)]
-    return [expression]
-
-
-def multiplied_out(expression: Expr) -> Expr:
-    """The expression as a sum of products, in which like terms have cancelled."""
-    return sympy.Add(*summands(expression))
 
 
 def derivative_terms(expression: Expr) -> tuple[list[DerivativeTerm], Expr] | None:

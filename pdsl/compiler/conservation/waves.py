@@ -22,8 +22,9 @@ from sympy import Expr, S, Symbol
 
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.conservation.initial import evaluated, sample_points
-from pdsl.compiler.conservation.terms import multiplied_out, solved_for, value_of, varies_along
+from pdsl.compiler.conservation.terms import solved_for, value_of, varies_along
 from pdsl.compiler.orders import Unsupported
+from pdsl.compiler.products import multiplied_out
 from pdsl.language.symbols import partial, symbol
 
 _SIMPLE = 300  # operations, in an expression that is still quick to simplify
