@@ -17,6 +17,7 @@ from pdsl.fields.base import Field, Floats, Record
 _CHUNK_VALUES = 2_000_000  # in one temporary array, which is then 16 MB
 _FOURIER_NODES = 8  # between two breaks of a periodic axis: about as many as a polynomial cell has
 _LARGE_CELL = 500  # from here on, points are grouped by cell instead of each copying its cell's values
+_GROUP_COST = 10_000  # values that could be copied in the time that one such group takes
 
 
 class GridField(Field):
@@ -47,7 +48,7 @@ class GridField(Field):
         shape = [size for axis in self.axes for size in (axis.cells, axis.size // axis.cells)]
         # Indexed by the cell along each axis, and then by the node within it along each.
         cells = self.values.reshape(shape).transpose(*range(0, len(shape), 2), *range(1, len(shape), 2))
-        large = prod(shape[1::2]) > _LARGE_CELL
+        large = prod(shape[1::2]) > _LARGE_CELL and len(points[0]) * prod(shape[1::2]) > _GROUP_COST * prod(shape[::2])
         step = self._chunk(self.axes) if large else _CHUNK_VALUES // prod(shape[1::2])
         result = np.empty(len(points[0]))
         for start in range(0, len(result), step):

@@ -36,6 +36,11 @@ def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
     return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
 
 
+def all_finite(values: Array) -> bool:
+    """Whether a numpy array holds no NaN and no infinity. On a small one, to count is quicker than `all`."""
+    return bool(np.count_nonzero(np.isfinite(values)) == values.size)
+
+
 def compact(values: Array) -> Array:
     """A numpy array with length one along each axis over which it was broadcast."""
     return values[tuple(slice(None if stride else 1) for stride in values.strides)]

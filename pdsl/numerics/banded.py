@@ -8,10 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
+from scipy.linalg import lapack
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 
 Array = Any
+
+_REAL = (lapack.dgbtrf, lapack.dgbtrs)
+_COMPLEX = (lapack.zgbtrf, lapack.zgbtrs)
 
 
 class Band:
@@ -46,7 +50,7 @@ class Band:
         widths = (self._below, self._above)
         stored = np.zeros((count, self._size * self.height), values.dtype)
         stored[:, self._places] = values
-        factorise, substitute = linalg.get_lapack_funcs(("gbtrf", "gbtrs"), (stored,))
+        factorise, substitute = _COMPLEX if np.iscomplexobj(stored) else _REAL
         # End to end, the matrices make one band.
         factors, pivots, singular = factorise(stored.reshape(-1, self.height).T, *widths, overwrite_ab=True)
         if singular:
@@ -57,7 +61,8 @@ class Band:
             order, places = (
                 (self._column_order, self._row_places) if transposed else (self._row_order, self._column_places)
             )
-            flat = right[:, order].reshape(count * self._size, -1)
-            return substitute(factors, *widths, flat, pivots, trans=int(transposed))[0].reshape(right.shape)[:, places]
+            flat = right.take(order, 1).reshape(count * self._size, -1)
+            found = substitute(factors, *widths, flat, pivots, trans=int(transposed))[0]
+            return found.reshape(right.shape).take(places, 1)
 
         return solve

@@ -16,7 +16,7 @@ from scipy import linalg, sparse
 from scipy.linalg import lapack
 from scipy.sparse.linalg import LinearOperator, gmres, splu
 
-from pdsl.numerics.arrays import sum_into
+from pdsl.numerics.arrays import all_finite, sum_into
 from pdsl.numerics.banded import Band
 from pdsl.numerics.memory import is_out_of_memory
 
@@ -76,9 +76,10 @@ def _with_row_scales(solve_scaled: Callable[[Array, bool], Array], scales: Array
 
     `solve_scaled` takes columns of right-hand sides, and whether to transpose.
     """
+    shape = (*scales.shape[:-1], -1)
 
     def solve(right: Array, transposed: bool = False) -> Array:
-        columns = right.reshape(*scales.shape[:-1], -1)
+        columns = right.reshape(shape)
         found = solve_scaled(columns, True) * scales if transposed else solve_scaled(columns * scales, False)
         return found.reshape(right.shape)
 
@@ -113,7 +114,7 @@ def factor_sparse(
     count = len(values)
     if band and band.height < size:
         scales = reciprocals(sum_into(rows, np.abs(values), size))
-        return _with_row_scales(band.factor(values * scales[:, rows]), scales[:, :, None])
+        return _with_row_scales(band.factor(values * scales.take(rows, 1)), scales[:, :, None])
     if size <= DENSE_SIZE or len(rows) > _DENSE_FILL * size**2:
         matrices = np.zeros((count, size, size), values.dtype)
         matrices[:, rows, columns] = values
@@ -142,7 +143,7 @@ def factor_sparse(
 
 def reciprocals(sizes: Array) -> Array:
     """1 / sizes, as the scales that equilibrate rows or columns. Raises LinAlgError if one is zero or not finite."""
-    if not ((sizes < np.inf) & (sizes > 0)).all():
+    if not all_finite(sizes) or np.count_nonzero(sizes) < sizes.size:
         raise np.linalg.LinAlgError("a row is zero or not finite")
     return 1 / sizes
 

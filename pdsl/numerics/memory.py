@@ -98,6 +98,7 @@ def _number(path: Path, label: str = "") -> float | None:
 def _text(path: Path) -> str:
     """The file's text, or nothing if it cannot be read."""
     try:
-        return path.read_text(errors="replace")
+        with open(path, "rb", buffering=0) as file:
+            return file.readall().decode(errors="replace")
     except OSError:
         return ""

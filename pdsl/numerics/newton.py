@@ -159,10 +159,10 @@ def simplified_newton(
         if count > 2:
             at_rounding = (rate > _STAGNANT) & (last < 1)
             converged = converged | at_rounding
-        failed = failed | ~np.isfinite(last)
+        failed = failed | (last == np.inf) | (last != last)  # which, unlike `isfinite`, keeps a plain flag plain
         if not patient:
             failed = failed | _is_hopeless(last, rate, count, iterations)
-        if (converged | failed).all():
+        if (is_over := converged | failed) is not False and np.all(is_over):
             return NewtonIterate(values, converged, rate, count, at_rounding)
     return NewtonIterate(values, converged | (last < 1), rate, iterations, at_rounding)
 

@@ -117,7 +117,7 @@ class Radau:
         time derivative of each order. The result is (..., stages * rows, stages * columns).
         """
         *batch, _, orders, size, _ = matrices.shape
-        weights = _derivative_powers(self.stages, orders) / np.power.outer(step, np.arange(orders))[..., None, None, :]
+        weights = _derivative_powers(self.stages, orders) / np.asarray(step)[..., None, None, None] ** np.arange(orders)
         blocks = weights @ matrices.reshape(*batch, -1, orders, size * size)
         blocks = blocks.reshape(*batch, self.stages, self.stages, size, size)
         return np.asarray(blocks.swapaxes(-3, -2).reshape(*batch, self.stages * size, -1))

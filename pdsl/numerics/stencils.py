@@ -91,6 +91,8 @@ class Stencil:
             return along(self._tensor(self.dense, array), array, axis)
         if self.rows * self.size <= _DENSE_ENTRIES or self.weights.shape[1] * _SPARSE_COST > self.size:
             return along(self.dense, array, axis)
+        if array.ndim == 1:  # to build a sparse matrix would cost more than this product
+            return np.vecdot(self.weights, array[self.index])
         axis %= array.ndim
         if self.size > _LONG_AXIS and axis and array.size:
             slabs = array.reshape(-1, self.size, prod(array.shape[axis + 1 :]))

@@ -77,8 +77,12 @@ class Quadrature:
         return self.mean(np.abs(values)) if self.is_absolute else self.rms(values)
 
     def rms(self, values: Floats) -> float:
-        largest = float(np.max(np.abs(values)))  # squares of values in extreme units would overflow
-        return largest * self.mean(np.square(values / largest)) ** 0.5 if 0 < largest < np.inf else largest
+        largest = abs(max(float(np.max(values)), -float(np.min(values))))
+        if not 0 < largest < np.inf:
+            return largest
+        scaled = values / largest  # since squares of values in extreme units would overflow
+        scaled *= scaled
+        return largest * self.mean(scaled) ** 0.5
 
 
 @dataclass(frozen=True)

@@ -234,15 +234,12 @@ class GridSolver(LinearSolver):
         """
         system = jacobian.system
         level = self.level
-        entries = _factor_entries(system) * len(powers)
+        each = _factor_entries(system)
+        entries = each * len(powers)
         what = f"to factorise a matrix of {system.size:,} unknowns"
         tick = partial(level.task.tick, f"factorising for {system.size:,} unknowns")
         level.reserve(entries * powers.itemsize / _LEEWAY, what)
-        if (
-            _factor_entries(system) > _QUICK_FACTORS
-            and can_dissect(system)
-            and (fronts := self._fronts(jacobian, what))
-        ):
+        if each > _QUICK_FACTORS and can_dissect(system) and (fronts := self._fronts(jacobian, what)):
             level.reserve(
                 fronts.entries * len(powers) * powers.itemsize + _KEPT_BYTES * len(jacobian.pattern.sites), what
             )

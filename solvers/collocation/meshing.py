@@ -30,6 +30,7 @@ from pdsl.compiler.lengthscales.features import feature_edges
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
 from pdsl.numerics.polynomials import subdivided
+from pdsl.numerics.stencils import along
 from pdsl.solvers.transient.clock import shortest_interval, with_cuts
 
 _GRADING = 0.3  # of successive cells toward a singular place: near the best for a root, and mild enough for a layer
@@ -131,6 +132,8 @@ def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
         return (
             mesh if enough else replace(mesh, equispaced={**mesh.equispaced, name: _fast_length(_NODES_A_WAVE * waves)})
         )
+    if not waves:
+        return mesh
     counts = np.ceil(np.pi * waves * np.diff(edges) / np.ptp(edges) / mesh.degree).clip(1)  # pi nodes to a wave
     counts[np.histogram(places, edges)[0] == 0] = 1
     return mesh if (counts == 1).all() else replace(mesh, edges={**mesh.edges, name: subdivided(edges, counts)})
@@ -205,10 +208,10 @@ def cell_errors(system: GridEquations, states: Floats, allowed: Floats) -> Error
         axes = system.axes[name]
         values = system.values(states, name) / limit
         for position, coordinate in enumerate(field.coordinates):
-            tails = axes[position].tails(values, 1 + position).mean(axis=0)
+            tails = axes[position].tails(values, 1 + position).sum(axis=0) / len(states)
             for other in reversed(range(len(axes))):
-                tails = tails if other == position else np.moveaxis(tails, other, -1) @ axes[other].shares
-            errors[coordinate] = np.maximum(errors.get(coordinate, 0.0), tails)
+                tails = tails if other == position else along(axes[other].shares[None], tails, other)
+            errors[coordinate] = np.maximum(errors.get(coordinate, 0.0), tails.ravel())
     return errors
 
 

@@ -98,8 +98,13 @@ class Linearisation(ABC):
 
     def matrices(self, member: int = 0) -> list[sparse.csc_array]:
         """J0, J1, … of one member of the batch."""
-        shape = (self.system.size, self.system.size)
-        return [sparse.csc_array((values, self.places), shape=shape) for values in self.entries[member]]
+        return [self.matrix(values) for values in self.entries[member]]
+
+    def matrix(self, values: Floats) -> sparse.csc_array:
+        """The matrix that has these values at `places`."""
+        size = self.system.size
+        rows, columns = self.places
+        return sparse.csc_array((values, rows, columns.searchsorted(np.arange(size + 1))), (size, size), copy=True)
 
     def product(self, changes: Sequence[Floats]) -> Floats:
         """The change of F for real changes of y, y′, …, each as (count, unknowns). The batch must be one."""

@@ -31,7 +31,7 @@ from pdsl.solvers.steady.adaptive import RefinementFailure, solve_steady
 from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import with_cuts
-from pdsl.solvers.transient.marching import solve_marching
+from pdsl.solvers.transient.marching import solve_marching, stages_of_passes
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult
 
 _AIM = 1 / 3  # of tol: the first pass's target, at which the second is usually accepted
@@ -81,7 +81,9 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         self.task = level.task
         self.own_solver = own_solver
         self.aim = _AIM * self.task.tol
-        self.level = replace(level, target=self.aim if self.task.tol > _TIGHT_TOL else _ROUGH_TARGET, is_compared=True)
+        self.stages = stages_of_passes(system)
+        target = self.aim if self.task.tol > _TIGHT_TOL else _ROUGH_TARGET
+        self.level = replace(level, target=target, stages=self.stages[0], is_compared=True)
         self.solvability = SolvabilityCheck(self.plan, self.task.tol)
         self.estimator = ErrorEstimator(system, halving=bool(own_solver) or not level.adaptive)
         self.previous: PassResult | None = None
@@ -222,7 +224,8 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         The passes have all missed something alike, so those tell nothing.
         """
         self.estimator.changes = []
-        self.level = replace(self.level, deviations=None)
+        # The usual number of stages magnifies rounding less, in the short steps that may follow.
+        self.level = replace(self.level, deviations=None, stages=self.system.stages[1])
         if self.own_solver:
             self.own_solver.revisit(defects)
             return
@@ -242,7 +245,8 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         if exhausted and self.estimator.changes:
             raise self.estimator.stall(self.advice)
         target = min(self.aim, level.target / (_TIGHTENING if self.plan.grid else _TIGHTENING**2))
-        self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=self.system.stages[1])
+        stages = self.stages[1] if level.stages == self.stages[0] else level.stages
+        self.level = replace(level, target=max(target, _LEAST_TARGET / 10), stages=stages)
         if not (self.own_solver and level.adaptive):
             smooth = level.adaptive and (self.plan.has_jumps_in_cells or not self.estimator.has_jumps)
             self.system = self.system.finer(smooth)

@@ -106,7 +106,7 @@ class BreakdownMonitor:
         """
         if reactions is None or self.march.depth > 1:
             return
-        exponents = -np.diag(reactions[0]) / np.diag(reactions[1]) * step
+        exponents = -reactions[0].diagonal() / reactions[1].diagonal() * step
         still = system.norms(values - values[0]) <= _ROUNDING * system.norms(values)
         self._has_moved = self._has_moved | ~still
         self._has_settled = still & self._has_moved & (self._has_settled | (exponents < 0))

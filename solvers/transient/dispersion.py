@@ -11,8 +11,8 @@ the growth in e-folds. Wavenumbers are counted in waves across the domain.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import combinations
-from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -26,6 +26,8 @@ Complex = NDArray[np.complex128]
 
 RATIO = 1.3  # of successive wavenumbers. A narrower band still shows as a local maximum, which is then located.
 WAVES = np.append(1e-3, 0.25 * RATIO ** np.arange(50))  # across the domain: from none to more than any grid holds
+# Takes values at the WAVES to their derivative by the angular wavenumber.
+_SLOPES = np.gradient(np.eye(len(WAVES)), 2 * np.pi * WAVES, axis=-1)
 _ZOOM = np.linspace(-1, 1, 9)  # wavenumbers tried around a local maximum, in powers of the ratio
 _ZOOMS = 4  # which locate a maximum to a thousandth of its wavenumber
 _ZOOM_FACTOR = 4  # so that each range spans two gaps of the one before
@@ -38,6 +40,7 @@ _ALIKE = 0.5  # of its range: a coefficient that differs by less is like that at
 _UNIFORM = 1e-9  # a coefficient that varies by less than this share is constant
 
 
+@lru_cache(maxsize=8)
 def directions(plan: Plan) -> Floats:
     """The wavevectors of one wave across the domain, along each axis and each diagonal, as (directions, axes)."""
     along = np.diag([2 * np.pi / plan.statement.length(name) for name in plan.grid])
@@ -73,8 +76,8 @@ def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
         growth[unbounded] = -np.inf  # at single sites, it is an overshoot of the grid
         for site in np.flatnonzero((growth > np.minimum.accumulate(growth, axis=-1).clip(0)).any(axis=(1, 2))):
             places = [np.union1d(old, new) for old, new in zip(places, symbol.places(int(site)))]
-        found = np.concatenate([fastest[None], found])
-        fastest = np.take_along_axis(found, found.real.argmax(axis=0)[None], 0)[0]
+        for own in found:
+            fastest = np.where(own.real > fastest.real, own, fastest)
     return Dispersion(fastest, places, ill_posed)
 
 
@@ -96,10 +99,12 @@ class FourierSymbol:
         self.extents = extents
         self._shape = (jacobian.depth, len(names), len(names))
         self._powers = np.array([[term.jet.order(name) for name in grid] for term in terms])
-        # `_entries` takes the terms' values to the flattened matrices, which are (order in time, rows, columns).
-        entries = [(term.rate, names.index(term.field), names.index(term.jet.field)) for term in terms]
-        self._entries = np.zeros((len(terms), prod(self._shape)))
-        self._entries[np.arange(len(terms)), np.ravel_multi_index(tuple(np.transpose(entries)), self._shape)] = 1
+        # `_entries` takes the terms' values to the flattened matrices, which are (order in time, rows, columns). It
+        # holds the power of i that each term's derivative gives.
+        entries = np.zeros((len(terms), *self._shape), complex)
+        for entry, term, powers in zip(entries, terms, self._powers.tolist()):
+            entry[term.rate, names.index(term.field), names.index(term.jet.field)] = 1j ** sum(powers)
+        self._entries = entries.reshape(len(terms), -1)
 
     def __len__(self) -> int:
         return len(self._coefficients)
@@ -109,12 +114,14 @@ class FourierSymbol:
 
         The modes lie along a last axis, in order of growth. What rounding may have added to their growth is taken off.
         """
-        factors = np.prod(wavevectors[..., None, :] ** self._powers, axis=-1) * 1j ** self._powers.sum(axis=1)
+        factors = (wavevectors[..., None, :] ** self._powers).prod(axis=-1)
         matrices = (self._coefficients[sites] * factors) @ self._entries
         found = exponents_in_a_step(matrices.reshape(*matrices.shape[:-1], *self._shape), step)
         sizes = np.abs(found)
         found = found - sizes * (_DOUBLE_ROOT_ROUNDING + _INVERSION_ROUNDING * sizes)
-        return np.sort(np.where(np.isnan(found), -np.inf, found), axis=-1)
+        found[np.isnan(found)] = -np.inf
+        found.sort(axis=-1)
+        return found
 
 
 class _SymbolAtExtremes(FourierSymbol):
@@ -127,9 +134,11 @@ class _SymbolAtExtremes(FourierSymbol):
         self._axes = jacobian.site_lines()
         values = np.array([term.values for term in terms])
         flat = values.reshape(len(terms), -1)
-        ranges = np.ptp(flat, axis=1)
-        varying = ranges > _UNIFORM * np.abs(flat).max(axis=1)
-        chosen = np.unique([0, *flat[varying].argmin(axis=1), *flat[varying].argmax(axis=1)])
+        least, most = flat.min(axis=1), flat.max(axis=1)
+        ranges = most - least
+        varying = ranges > _UNIFORM * np.maximum(-least, most)
+        extremes = [*flat[varying].argmin(axis=1).tolist(), *flat[varying].argmax(axis=1).tolist()]
+        chosen = np.array(sorted({0, *extremes}))
         coefficients = flat[:, chosen].T
         sites = np.unravel_index(chosen, values.shape[1:])
         # Along each axis, the points of the line through each site at which all coefficients are like the site's.
@@ -137,8 +146,9 @@ class _SymbolAtExtremes(FourierSymbol):
         scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
         own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
         for position, points, _ in self._axes:
-            lines = np.moveaxis(scaled, 1 + position, -1)[:, *sites[:position], *sites[position + 1 :]]
-            self._alike.append(np.broadcast_to((np.abs(lines - own) < _ALIKE).all(axis=0), (len(chosen), len(points))))
+            others = [axis for axis in range(scaled.ndim) if axis != 1 + position]
+            lines = scaled.transpose(*others, 1 + position)[:, *sites[:position], *sites[position + 1 :]]
+            self._alike.append((np.abs(lines - own) < _ALIKE).all(axis=0) | np.zeros((len(chosen), len(points)), bool))
         # A wave that goes round and round a periodic box feels the mean.
         if varying.any() and set(grid) <= set(system.plan.statement.periodic):
             coefficients = np.vstack([coefficients, flat.mean(axis=1)])
@@ -191,7 +201,7 @@ def fastest_exponents(symbol: FourierSymbol, vectors: Floats, step: float) -> Co
             found[index] = max(found[index], exponent, key=np.real)
     if (found.real > 0).any():
         # The group velocity, as the share of the domain that a packet crosses in a step.
-        travel = np.abs(np.gradient(np.abs(found.imag), 2 * np.pi * WAVES, axis=-1))
+        travel = np.abs(np.abs(found.imag) @ _SLOPES)
         extents = np.where(vectors != 0, symbol.extents[:, None], np.inf).min(axis=-1)[..., None]
         found.real[(found.real > 0) & (found.real * extents < _PASSAGE * travel)] = 0
     return found

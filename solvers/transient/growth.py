@@ -222,7 +222,7 @@ class GrowthMonitor:
         self.most = np.maximum(self.most, self.growth)
         if not self.swamped and self.growth.max() > -np.log(self._level.target):
             self.swamped = [time, float(WAVES[(self.growth > self.growth.max() / 2).any(axis=0)].max())]
-        self.places = [np.union1d(old, new) for old, new in zip(self.places, self._found.places)]
+        self.places = [np.union1d(old, new) if len(new) else old for old, new in zip(self.places, self._found.places)]
         if self.most.max() > SIGNIFICANT and (finer := self._resolving(system)) is not system:
             raise RepeatMarch(finer, self._safeguards)
         sizes = system.norms(values[:1])

@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from pdsl.compiler.discontinuities.breaks import all_switches
 from pdsl.fields.base import Floats
 from pdsl.language.impulse_limits import undamped_blow
 from pdsl.solvers.base import Stalled
@@ -23,6 +24,7 @@ from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.exponential_integrator import ExponentialIntegrator, may_take_substeps
 from pdsl.solvers.transient.hybrid_integrator import HybridIntegrator, is_hybrid
 from pdsl.solvers.transient.integrator import RadauIntegrator
+from pdsl.solvers.transient.radau_step import EXACT_NEWTON
 from pdsl.solvers.transient.retries import Retries
 from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
 from pdsl.solvers.transient.sensitivity import analyse
@@ -32,6 +34,8 @@ _AMPLIFIED = 200.0  # times the target: what a step's error may grow to. For a s
 _ROUGHLY_RIGHT = 0.01  # which is enough for a first pass, since the second takes its sensitivity from it
 _ANALYSIS_SLACK = 2.0  # a step's own estimate and the later analysis of it differ a little
 _LEAST_TOL_OF_A_BLOW = 1e-3  # a struck beam's cost grows as tol^-2, and takes seconds at 1e-2
+_MOST_STAGES = 16  # with more, the iteration limits the steps and the error does not
+_HIGHEST_ORDER = 2  # of an equation with so many stages, since each derivative magnifies rounding by their square
 _KINK_GAIN = 100.0  # of an error, beyond which steps end at kinks
 
 
@@ -68,6 +72,21 @@ def solve_marching(
     raise Stalled(
         "Its equations amplify small errors so strongly that each march takes another course. End the domain earlier."
     )
+
+
+def stages_of_passes(system: Discretisation) -> tuple[int, int]:
+    """The Radau stages of a checked solve's first pass, and of its later ones.
+
+    A step of a few ODEs costs its calls and not its arithmetic. So where the equations are smooth, it has as many
+    stages as Newton's method can take together, and far fewer steps are needed.
+    """
+    plan = system.plan
+    if plan.grid or not plan.march or system.has_nonlocal or plan.statement.kinds or all_switches(plan.statement):
+        return system.stages
+    if not all(0 < order <= _HIGHEST_ORDER for order in plan.march.orders.values()):
+        return system.stages
+    later = min(2 * (EXACT_NEWTON // (2 * system.size)), _MOST_STAGES)
+    return max(system.stages, (later - 2, later))
 
 
 def _integrator_for(level: Level, system: Discretisation) -> type[RadauIntegrator]:

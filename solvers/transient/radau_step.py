@@ -37,7 +37,7 @@ from pdsl.solvers.transient.root_branches import RootBranches
 from pdsl.solvers.transient.soft_start import SoftStart
 from pdsl.solvers.transient.switches import Ramps, SwitchLocator
 
-_EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
+EXACT_NEWTON = 80  # unknowns of all stages together, up to which each stage gets its own Jacobian
 _REFRESHES = (True, False, True, False, False, True)  # the iterations at which those are taken again
 _MOST_TURN = 6.0  # radians of an oscillation in a step: with more, its stages could not show it
 _AIMED_TURN = _MOST_TURN / 2  # for the step that is tried instead, so that it is not refused again
@@ -78,7 +78,7 @@ class RadauStepSolver:
         assert march
         self.constant = system.has_constant_jacobian
         # whether each stage has its own Jacobian
-        self.exact = system.size * method.stages <= _EXACT_NEWTON and not system.has_nonlocal
+        self.exact = system.size * method.stages <= EXACT_NEWTON and not system.has_nonlocal
         self.ramps = Ramps(system) if system.plan.ramps else None
         self.switches = SwitchLocator(system, method.nodes)
         self.poles = PoleCrossings(system)

@@ -8,6 +8,7 @@ import numpy as np
 
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import all_finite
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.discretisation.interface import Discretisation
 
@@ -22,7 +23,7 @@ def residual_with_limits(system: Discretisation, point: Point) -> Floats:
     The limit must be the same from both sides, along two lines through the state.
     """
     residual: Floats = system.residual(point)
-    if system.linear or np.isfinite(residual).all():
+    if system.linear or all_finite(residual):
         return residual
     missing = ~np.isfinite(residual)
     state = point.states[0]

@@ -8,6 +8,7 @@ derivatives. An `outer` jet variable is taken on the far side of an interface.
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from math import prod
 
 import numpy as np
 from sympy import Expr
@@ -105,7 +106,7 @@ class Answer:
             if not jet:
                 allowed = size + np.nanmax(size, initial=0.0)
             elif jet.derivative:
-                allowed = size + least * self.scales[jet.field] / np.prod([*map(self.statement.length, jet.derivative)])
+                allowed = size + least * self.scales[jet.field] / prod(map(self.statement.length, jet.derivative))
             else:
                 allowed = self.scales[jet.field]
             margin = self.tol * allowed

@@ -13,6 +13,7 @@ nodes. Arrays of defects, allowances and excesses (defect less allowance) are (b
 """
 
 from collections.abc import Iterator
+from math import prod
 
 import numpy as np
 from numpy.typing import NDArray
@@ -100,9 +101,9 @@ class CellAudit:
             return defect, tol
         if len(leaves.abandoned):
             return too_narrow_a_peak(relation, self._places(leaves.abandoned)), np.inf
-        if (size := tol * np.nanmax(self._patch_sums.left_over() / self._limit, initial=0.0)) > tol:
+        if (size := tol * np.fmax.reduce(self._patch_sums.left_over() / self._limit, initial=0.0)) > tol:
             return out_of_balance(relation, size, self._places(self._unbalanced_cells())), tol
-        return None, tol * np.nanmax(self._unsettled / self._limit, initial=1.0)
+        return None, tol * np.fmax.reduce(self._unsettled / self._limit, initial=1.0)
 
     def _unbalanced_cells(self) -> Boxes:
         """The smallest cells that are out of balance by themselves, or failing those the parts, the worst first."""
@@ -204,8 +205,9 @@ class CellAudit:
 
     def _integrals(self, cells: Boxes) -> Iterator[tuple[NDArray[np.intp], WholeCells | CutCells]]:
         """A chunk at a time, the numbers of cells that lie wholly in the place, or partly, with their integrals."""
-        step = max(1, _POINTS_AT_ONCE // int(np.prod(self._first.shape[1:])))
-        for rows in np.split(np.arange(len(cells)), range(step, len(cells), step)):
+        step = max(1, _POINTS_AT_ONCE // prod(self._first.shape[1:]))
+        for start in range(0, len(cells), step):
+            rows = np.arange(start, min(start + step, len(cells)))
             self._answer.tick()
             if self._place.is_box:
                 yield rows, WholeCells(self._balances, self._nodes(cells[rows]))

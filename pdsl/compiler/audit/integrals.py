@@ -92,10 +92,11 @@ class WholeCells:
             defect[row] = nodes.mean(nodes.interior(residual))
             weights = nodes.line_weights
             for axis, factor, quantity, change in fluxes:
-                ends = np.moveaxis(nodes.interior(quantity, but=axis), axis + 1, -1)
+                # The last axis takes this one's place. All the axes of a face have the same weights.
+                ends = nodes.interior(quantity, but=axis).swapaxes(axis + 1, -1)
                 rise = (ends[..., -1] - ends[..., 0]) / nodes.per_cell(nodes.cells.widths[:, axis], ends.ndim - 1)
-                smooth_rise = np.moveaxis(nodes.interior(change), axis + 1, -1) @ weights
-                on_face = nodes.interior(factor).take(0, axis + 1)
+                smooth_rise = nodes.interior(change).swapaxes(axis + 1, -1) @ weights
+                on_face = nodes.interior(factor).swapaxes(axis + 1, -1)[..., 0]
                 defect[row] += nodes.mean(on_face * (rise - smooth_rise))
                 factors.append((row, axis, factor))
         # The allowances need no accuracy, so a few of the nodes serve.

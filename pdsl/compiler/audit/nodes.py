@@ -17,6 +17,7 @@ from pdsl.compiler.audit.answer import Answer
 from pdsl.compiler.discontinuities.breaks import nudge
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.arrays import broadcast
 from pdsl.numerics.bisection import Boxes
 from pdsl.numerics.polynomials import basis, gauss, to_legendre
 
@@ -61,15 +62,17 @@ class GaussNodes:
         """For each coordinate, the nodes of its distinct intervals, and which interval each cell has."""
         found = {}
         for axis, name in enumerate(self.names):
-            # An interval is packed into a complex number, so that `unique` compares both of its ends.
-            ends, which = np.unique(self.cells.lower[:, axis] + 1j * self.cells.upper[:, axis], return_inverse=True)
+            # An interval is packed into a complex number, so that both of its ends are compared.
+            intervals = self.cells.lower[:, axis] + 1j * self.cells.upper[:, axis]
+            ends = np.sort(intervals)
+            ends = np.concatenate([ends[:1], ends[1:][ends[1:] != ends[:-1]]])
             lines = ends.real[:, None] + (ends.imag - ends.real)[:, None] * (self.standard + 1) / 2
             # Neighbours share a face, just past their edge, so that a jump on the edge falls in exactly one of them.
             first, last = self.answer.statement.domain[name]
             step = nudge(first, last)
             lines[:, 0] = ends.real + step
             lines[:, -1] = np.minimum(ends.imag + step, last - step)
-            found[name] = lines, which
+            found[name] = lines, ends.searchsorted(intervals)
         return found
 
     def _along(self, axis: int, lines: Floats) -> Floats:
@@ -96,7 +99,7 @@ class GaussNodes:
     def interior(self, values: Floats, but: int | None = None) -> Floats:
         """The values without the nodes on the faces, except those across the axis `but`."""
         kept = (slice(None) if axis == but else slice(1, -1) for axis in range(len(self.names)))
-        return (values if np.shape(values) == self.shape else np.broadcast_to(values, self.shape))[:, *kept]
+        return broadcast(values, self.shape, self.standard)[:, *kept]
 
     def few(self, values: Floats) -> Floats:
         """The values at every third Gauss point along each axis, for estimates that need no accuracy."""

@@ -174,12 +174,14 @@ def slightly_early(times: Floats) -> Floats:
 
 def merged_edges(edges: Floats, more: Floats) -> Floats:
     """The edges, and those of `more` that would not leave a sliver of a cell, with no room for nodes."""
+    if not np.size(more):
+        return np.unique(edges).astype(float, copy=False)
     gap = _SLIVER * nudge(edges[0], edges[-1])
-    more = np.unique(more)
-    after = np.searchsorted(edges, more).clip(1, len(edges) - 1)
+    more = np.sort(more, axis=None)
+    after = 1 + np.searchsorted(edges[1:-1], more)
     distances = np.minimum(np.abs(more - edges[after - 1]), np.abs(edges[after] - more))
     more = more[distances > gap]
-    return np.union1d(edges, more[np.diff(more, prepend=-np.inf) > gap])
+    return np.unique(np.concatenate([edges, more[:1], more[1:][more[1:] - more[:-1] > gap]]))
 
 
 @lru_cache(maxsize=256)

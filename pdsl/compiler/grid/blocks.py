@@ -30,7 +30,7 @@ from pdsl.compiler.grid.projection import Difference, Projected, sampling_mesh
 from pdsl.compiler.point import Point
 from pdsl.kernel.evaluator import Array, Kernel
 from pdsl.language.symbols import Integral, JetVariable
-from pdsl.numerics.arrays import broadcast, like, on_host
+from pdsl.numerics.arrays import all_finite, broadcast, like, on_host
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.numerics.stencils import Stencil
 
@@ -83,6 +83,7 @@ class Block:
             Block(inner, sampling_mesh(form.plan.statement, mesh, term) if term.func == Projected else mesh, columns)
             for term, inner in zip(form.terms, form.inner)
         ]
+        self._slopes: Mapping[tuple[int, int], Array] = {}  # if they never change
         self._constants: dict[object, Array] = {}
         self._latest: dict[object, tuple[object, Array]] = {}  # of each quadrature, its arguments and its result
 
@@ -127,7 +128,12 @@ class Block:
 
     def linearise(self, point: Point, variables: Values | None = None) -> LinearisedBlock:
         """The derivative of `values` by the states, at this point."""
-        variables = variables or {}
+        if self.form.has_constant_slopes and not point.parameters and isinstance(point.states[0], np.ndarray):
+            self._slopes = self._slopes or self._linearised(point, {}).coefficients
+            return LinearisedBlock(self, self._slopes, self.gathers)
+        return self._linearised(point, variables or {})
+
+    def _linearised(self, point: Point, variables: Values) -> LinearisedBlock:
         coefficients = self._run(
             self.form.partial_kernel, self._inputs(point, variables, self.form.nonlinear_jets), point
         )
@@ -303,10 +309,9 @@ class Block:
 
 
 def _finite_or_zero(values: Array) -> Array:
-    if isinstance(values, float):
+    if not isinstance(values, np.ndarray):
         return values if isfinite(values) else 0.0
-    is_finite = np.isfinite(values)
-    return values if is_finite.all() else np.where(is_finite, values, 0.0)
+    return values if all_finite(values) else np.where(np.isfinite(values), values, 0.0)
 
 
 def unit_rule(mesh: Mesh) -> tuple[Array, Array]:

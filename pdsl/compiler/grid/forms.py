@@ -136,6 +136,12 @@ class Form:
         return not switched and not self.nonlinear_jets and all(inside)
 
     @cached_property
+    def has_constant_slopes(self) -> bool:
+        """Whether the derivatives by the fields depend on nothing but the place, as those of most constraints do."""
+        march = self.plan.march
+        return self.linear and not (self.terms or self.bound or (march and self.jacobian_has(march.coordinate)))
+
+    @cached_property
     def nonlinearities(self) -> Nonlinearities:
         """The terms that may peak between nodes.
 

@@ -57,10 +57,9 @@ class Pattern:
 
     rows: Index  # of each stored value
     columns: Index
-    orders: Index  # along the march, of each entry
     sites: Index  # which of all the terms' coefficients multiplies each entry
     weights: Floats  # of each entry, from the stencils
-    places: Index  # the stored value that each entry adds to
+    places: Index  # the stored value that each entry adds to, with those of each order along the march end to end
     _bands: dict[bytes, Band] = field(default_factory=dict, repr=False)
 
     def band(self, partners: Index) -> Band:
@@ -144,9 +143,8 @@ class GridJacobian:
         pattern = self.pattern
         coefficients = join([term.coefficient.reshape(self.batch, -1) for term in self.terms], 1)
         count = len(pattern.rows)
-        places = pattern.places + count * pattern.orders
         products = coefficients[:, pattern.sites] * like(pattern.weights, coefficients)
-        return sum_into(places, products, self.depth * count).reshape(self.batch, self.depth, count)
+        return sum_into(pattern.places, products, self.depth * count).reshape(self.batch, self.depth, count)
 
     def dense_with_nonlocal(self) -> Floats:
         """All terms, as (order along the march, rows, columns), from the products with unit vectors."""
@@ -177,7 +175,7 @@ def _pattern(terms: tuple[_TermLayout, ...], size: int) -> Pattern:
         offset += prod(term.sites)
     rows, columns, orders, sites, weights = map(np.concatenate, zip(*parts))
     keys, places = np.unique(columns * size + rows, return_inverse=True)
-    return Pattern(keys % size, keys // size, orders, sites, weights, places)
+    return Pattern(keys % size, keys // size, sites, weights, places + len(keys) * orders)
 
 
 _shared_pattern = lru_cache(maxsize=16)(_pattern)

@@ -64,9 +64,13 @@ def feature_boxes(statement: Statement) -> Floats:
     for names, cells in _features(statement)[1]:
         halves = cells.boxes.cut(cells.axes)
         spans += [dict(zip(names, zip(lower, upper))) for lower, upper in zip(halves.lower, halves.upper)]
-    boxes = np.unique([[span.get(name, ends) for name, ends in statement.domain.items()] for span in spans], axis=0)
+    boxes = np.array([[span.get(name, ends) for name, ends in statement.domain.items()] for span in spans], float)
     shares = (np.ptp(boxes, axis=2) / [statement.length(name) for name in statement.domain]).prod(1)
-    return boxes[np.argsort(shares, kind="stable")[: np.sum(shares < _SMALL)]].astype(np.float64)
+    is_small = shares < _SMALL
+    if not is_small.any():
+        return boxes[:0]
+    boxes, firsts = np.unique(boxes[is_small], axis=0, return_index=True)
+    return np.asarray(boxes[np.argsort(shares[is_small][firsts], kind="stable")])
 
 
 def edges_for(statement: Statement, expression: Expr, edges: Edges) -> dict[str, Floats]:
