@@ -22,7 +22,7 @@ class Comparison:
     problem: str
     peer: str
     theirs: Entry
-    ours: Entry | None  # Is given `tol` as well.
+    ours: Entry | None  # Is given `tol` as well, unless it has one.
     variant: str = ""
     target: float | None = None  # The error to reach. Without one, it is the peer's final error.
     cap: float = math.inf  # Seconds after which a peer that stalls short of the target is given up.
@@ -67,7 +67,7 @@ def time_ours(outcome, bench, seeds):
     ours = outcome.comparison.ours
     if ours is None or math.isinf(outcome.error):
         return outcome
-    ours = replace(ours, setup=ours.setup | {"tol": min(outcome.error, LOOSEST_TOL)})
+    ours = replace(ours, setup={"tol": min(outcome.error, LOOSEST_TOL)} | ours.setup)
     curves = [bench.curve(ours, outcome.comparison.problem, seed) for seed in range(seeds)]
     seconds, error = _median_end(curves)
     return replace(outcome, our_seconds=seconds, our_error=error, our_curves=curves)

@@ -39,6 +39,20 @@ def devito(**setup):
     return Comparison("grid", "allen_cahn_2d", "devito", Entry("devito", setup), ours, "one step on 512²")
 
 
+def solve_ivp(method, rtol, tol=None):
+    """With a `tol`, the peer's `rtol` is that at which its true error is as small as the one that pdsl delivers."""
+    ours = Entry("pdsl", FD.setup | ({"tol": tol} if tol else {}))
+    variant = method + ", to the error that pdsl delivers" * bool(tol)
+    theirs = Entry("solve_ivp", {"method": method, "rtol": rtol}, threads=1)
+    return Comparison("grid", "lotka_volterra", "scipy", theirs, ours, variant)
+
+
+def after_replace(comparison, parameter):
+    """The same comparison, in which pdsl has solved the problem before with another value of this parameter."""
+    ours = replace(comparison.ours, setup=comparison.ours.setup | {"replaced": parameter})
+    return replace(comparison, suite="replace", ours=ours, variant=f"{comparison.variant}; pdsl after replace")
+
+
 def with_its_layers(comparison):
     """The same comparison, in which pdsl trains a perceptron with the peer's layers and activation."""
     setup = comparison.theirs.setup
@@ -79,5 +93,11 @@ COMPARISONS = [
     dedalus("gray_scott", modes=256, stepper="SBDF3", steps_per_frame=5, halvings=2, doublings=3),
     dedalus("turing", modes=80, stepper="SBDF4", steps_per_frame=50, halvings=5),
     devito(cells=512, steps_per_frame=200, language="C"),
+    solve_ivp("LSODA", 1e-5),
+    after_replace(solve_ivp("LSODA", 1e-5), "a"),
+    after_replace(solve_ivp("LSODA", 1e-9, tol=1e-4), "a"),
+    after_replace(py_pde("heat_2d", 64, solver="euler", steps_per_frame=132), "D"),
+    after_replace(py_pde("allen_cahn_2d", 40, solver="runge-kutta", steps_per_frame=2, spectral=True), "D"),
+    after_replace(dedalus("burgers", modes=640, stepper="SBDF3", steps_per_frame=20, halvings=4), "nu"),
 ]
 COMPARISONS += [with_its_layers(comparison) for comparison in COMPARISONS if comparison.ours == PINN]

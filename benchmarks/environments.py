@@ -12,7 +12,7 @@ PEERS = Path(os.environ.get("PDSL_PEERS", ROOT / ".peers")).absolute()
 
 def python_for(runner):
     """Return the interpreter that can import a runner."""
-    if runner.startswith("pdsl"):
+    if runner.startswith("pdsl") or runner == "solve_ivp":
         return Path(sys.executable)
     name = runner if runner in ("dedalus", "dolfinx", "finite_volumes", "pypesto") else "pypi"
     create = _create_conda if name in ("dedalus", "dolfinx") else _create_venv
