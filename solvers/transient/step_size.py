@@ -55,7 +55,8 @@ class StepSizeController:
         self.is_held_back = False  # whether the last step was limited by its iteration, and not by its error
 
     def after_rejection(self, step: float, error: float, follows_a_break: bool) -> float:
-        """The step to try after this one has made too large an error."""
+        """The step to try after this one has made too large an error, or one that has no value."""
+        error = np.inf if np.isnan(error) else error
         if follows_a_break:
             return step * max(_FIRST_SAFETY * error**-0.5, _FIRST_MOST_CUT)
         return step * max(self._elementary(error), _MOST_CUT)
