@@ -90,7 +90,7 @@ def test_warm_rubber_that_is_bonded_to_steel():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("nu", [0.3, 0.4999])
-def test_the_peak_stress_of_a_body_of_revolution_is_not_on_its_axis(nu):
+def test_the_extreme_stresses_at_a_void_in_a_body_of_revolution(nu):
     solution = Problem(
         domain={"r": [0, 50], "z": [0, 50]},
         coordinates="cylindrical",
@@ -108,6 +108,7 @@ def test_the_peak_stress_of_a_body_of_revolution_is_not_on_its_axis(nu):
     ).solve()
     # J. N. Goodier, J. Appl. Mech. 55 (1933)
     assert_right(solution["S[z, z]"].max(), (27 - 15 * nu) / (14 - 10 * nu), 0.05)
+    assert_right(solution["S[r, r]"].min(), -(3 + 15 * nu) / (14 - 10 * nu), 0.03)
     assert solution["S[z, z]"](r=0, z=25) == pytest.approx(1, abs=1e-3)
     assert abs(solution["u"](r=0, z=1.3)) < 1e-14
     assert solution["integral(S[z, z] on box where z >= 50)"]() == pytest.approx(np.pi * 50**2, rel=1e-6)

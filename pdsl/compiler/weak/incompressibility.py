@@ -118,8 +118,21 @@ class NearlyIncompressible:
         return factor * (term - self._undeformed(term))
 
     def shift(self, measure: Expr) -> Expr:
-        """What each normal strain must gain, for the measure to equal the new field, by a step of Newton's method."""
-        return (JetVariable(self.pressure).symbol - measure) / self._by_shift(measure)
+        """What each normal strain gains, for the measure to equal the new field, by a step of Newton's method.
+
+        Under a linear law it falls short, so that the shear modulus still resists a change of volume, as Herrmann has
+        it. Else every conformal map of a plane would cost nothing, and a free surface would ripple.
+        """
+        shortfall = len(self.strains) ** 2 * self._shear_modulus if self.volume_change is None else S.Zero
+        return (JetVariable(self.pressure).symbol - measure) / (self._by_shift(measure) + shortfall)
+
+    @cached_property
+    def _shear_modulus(self) -> Expr:
+        """The stiffness of the first component along the second coordinate, at rest."""
+        name = self.components[0]
+        slope = JetVariable(name, (self.plan.grid[1],)).symbol
+        stretch = stretches(self.plan.statement)[1]
+        return self._undeformed(self.signs[0] * stretch**2 * partial(_own_flux(self.plan, name, 1), slope))
 
     def exact_shift(self, measure: Expr) -> Expr:
         """The same after a second step, if one is needed."""
