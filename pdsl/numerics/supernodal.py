@@ -9,6 +9,7 @@ the rest goes to its parent. A front whose pivots are unstable goes to its paren
 """
 
 from collections.abc import Callable
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,13 +38,19 @@ class _Node(NamedTuple):
     children: int  # how many fronts hand it their Schur complements. They are the last ones that are still waiting.
 
 
-class _Eliminated(NamedTuple):
-    """The factors of a front [[A, B], [C, D]]: A's LU with its `swaps`, `beside` = A⁻¹B, and `below` = C."""
+class _Entries(NamedTuple):
+    """The entries that a front takes from some rows: their `positions` in the matrix, and flat `places` in the rows."""
 
-    pivots: Index
+    positions: Index
+    places: Index
+
+
+class _Eliminated(NamedTuple):
+    """The factors of a front [[A, B], [C, D]]: what applies the `inverse` of A, `beside` = A⁻¹B, and `below` = C."""
+
+    pivots: Index | slice
     rest: Index
-    lu: Array
-    swaps: Array
+    inverse: Callable[[Array], Array]
     beside: Array
     below: Array | None  # None if the matrix is symmetric
 
@@ -53,6 +60,7 @@ class AssemblyTree:
 
     def __init__(self, pattern: sparse.csr_array, unknowns: Index) -> None:
         """Orders the `unknowns` by minimum degree, and groups them into fronts. The diagonal must be stored."""
+        self._pattern = pattern.indices, pattern.indptr
         groups, graph = _supervariables(pattern, unknowns)
         ranks, filled = minimum_degree(graph)
         groups = ranks[groups]
@@ -84,112 +92,156 @@ class AssemblyTree:
         return float(front_multiplications(self._pivots, self._rest).sum())
 
     def factor(
-        self, matrix: sparse.csr_array, units: Array, is_symmetric: bool, tick: Callable[[], None]
+        self, matrix: sparse.csr_array, units: Array, is_symmetric: bool, tick: Callable[[], None], rough: bool = False
     ) -> Callable[[Array], Array]:
         """Returns the solver for one right-hand side, or for columns of them. Other unknowns come out zero.
 
         Dividing the rows and the columns by `units` must make the pivots about one. `tick` is called for each front,
-        and may raise to stop the work. Raises LinAlgError if the matrix is singular.
+        and may raise to stop the work. A `rough` solver multiplies by the inverses of the pivots' blocks, which is
+        quicker and may keep fewer digits. Raises LinAlgError if the matrix is singular.
         """
         scales = 1 / units[self.order]
-        rows = matrix[self.order]
-        columns = rows
-        if not is_symmetric:
-            block = sparse.csr_array(rows.T)[self.order]
-            columns = sparse.csr_array((block.data, self.order[block.indices], block.indptr), rows.shape)
-        elimination = _Elimination(rows, columns, self.order, scales)
-        for node in self._nodes:
+        elimination = _Elimination(matrix.data, scales, rough)
+        in_columns = [None] * len(self._nodes) if is_symmetric else self._in_columns
+        for node, rows, columns in zip(self._nodes, self._in_rows, in_columns):
             tick()
-            elimination.advance(node)
+            elimination.advance(node, rows, columns)
         fronts = elimination.fronts
         order = self.order
+        dtype = matrix.dtype
 
         def solve(right: Array) -> Array:
             """Scales and reorders, substitutes, and undoes both."""
             by_row = scales.reshape(-1, *[1] * (right.ndim - 1))
-            result = np.zeros(right.shape, matrix.dtype)
-            result[order] = by_row * _substituted(fronts, (right[order] * by_row).astype(matrix.dtype, copy=False))
+            result = np.zeros(right.shape, dtype)
+            result[order] = by_row * _substituted(fronts, (right.take(order, 0) * by_row).astype(dtype, copy=False))
             return result
 
         return solve
+
+    @cached_property
+    def _in_rows(self) -> list[_Entries]:
+        """For each front, the entries in the rows of its pivots."""
+        return self._entries_of(self._positions())
+
+    @cached_property
+    def _in_columns(self) -> list[_Entries]:
+        """The same for their columns, as the rows of the transpose."""
+        return self._entries_of(sparse.csr_array(self._positions().T))
+
+    def _positions(self) -> sparse.csr_array:
+        """The pattern, with the position of each entry as its value."""
+        indices, starts = self._pattern
+        return sparse.csr_array((np.arange(len(indices), dtype=starts.dtype), indices, starts), (len(starts) - 1,) * 2)
+
+    def _entries_of(self, positions: sparse.csr_array) -> list[_Entries]:
+        """For each front, the entries that lie in the rows of its pivots and in any of its columns."""
+        rows = positions[self.order]
+        slots = np.full(rows.shape[1], -1, rows.indptr.dtype)  # each unknown's place in the present front
+        found = []
+        for node in self._nodes:
+            unknowns = np.concatenate([self.order[node.start : node.stop], self.order[node.rest]])
+            slots[unknowns] = np.arange(len(unknowns))
+            starts = rows.indptr[node.start : node.stop + 1]
+            places = slots.take(rows.indices[starts[0] : starts[-1]])
+            is_inside = places >= 0
+            places += np.repeat(np.arange(len(starts) - 1, dtype=places.dtype) * len(unknowns), np.diff(starts))
+            found.append(_Entries(rows.data[starts[0] : starts[-1]][is_inside], places[is_inside]))
+            slots[unknowns] = -1
+        return found
 
 
 class _Elimination:
     """Assembles and eliminates one front after another, and collects their factors in `fronts`."""
 
-    def __init__(self, rows: sparse.csr_array, columns: sparse.csr_array, order: Index, scales: Array) -> None:
-        """Takes the rows of the matrix and of its transpose in the `order` of elimination, with their `scales`."""
-        self._rows = rows
-        self._columns = columns
-        self._order = order
+    def __init__(self, entries: Array, scales: Array, rough: bool) -> None:
+        """Takes the matrix's entries, and the `scales` of the unknowns in the order of elimination."""
+        self._entries = entries
         self._scales = scales
-        self._slots = np.zeros(rows.shape[1], np.intp)  # of each unknown: 1 + its place in the present front, or 0
+        self._rough = rough
+        self._slots = np.zeros(len(scales), np.intp)  # each unknown's place in the present front
         self._waiting: list[tuple[Index, int, Array]] = []  # unknowns, how many of them are delayed, and their matrix
-        self._getrf, self._getrs = linalg.get_lapack_funcs(("getrf", "getrs"), (rows.data,))
+        self._getrf, self._getrs, self._getri = linalg.get_lapack_funcs(("getrf", "getrs", "getri"), (entries,))
         self.fronts: list[_Eliminated] = []
 
-    def advance(self, node: _Node) -> None:
-        """Eliminates the pivots of the next front, with any that its children have delayed, or delays them all."""
+    def advance(self, node: _Node, rows: _Entries, columns: _Entries | None) -> None:
+        """Eliminates the pivots of the next front, with any that its children have delayed, or delays them all.
+
+        A symmetric matrix has no `columns` of its own.
+        """
         children = [self._waiting.pop() for _ in range(node.children)]
         delayed = [unknowns[:count] for unknowns, count, _ in children if count]
-        unknowns = np.concatenate([np.arange(node.start, node.stop), *delayed, node.rest])
+        unknowns = np.concatenate([*delayed, np.arange(node.start, node.stop), node.rest])
         count = len(unknowns) - len(node.rest)
-        front = self._assembled(node, unknowns, count, children)
-        lu, swaps, singular = self._getrf(front[:count, :count])
+        front = self._own_entries(node, unknowns, rows, columns)
+        self._add_children(front, unknowns, children)
+        inverse = self._inverse(front[:count, :count])
+        pivots = unknowns[:count] if delayed else slice(node.start, node.stop)
         if not len(node.rest):
-            if singular:
+            if inverse is None:
                 raise np.linalg.LinAlgError("singular matrix")
-            self.fronts.append(_Eliminated(unknowns, node.rest, lu, swaps, front[:count, count:].copy(), None))
+            self.fronts.append(_Eliminated(pivots, node.rest, inverse, front[:count, count:].copy(), None))
             return
-        with np.errstate(all="ignore"):
-            beside = self._getrs(lu, swaps, front[:count, count:])[0]
-            update = front[count:, :count] @ beside
-        if singular or not np.abs(update.diagonal()).max() < _MOST_GROWTH:
+        if inverse:
+            with np.errstate(all="ignore"):
+                beside = inverse(front[:count, count:])
+                update = front[count:, :count] @ beside
+        if not (inverse and np.abs(update.diagonal()).max() < _MOST_GROWTH):
             self._waiting.append((unknowns, count, front))
             return
-        below = None if self._columns is self._rows else front[count:, :count].copy()
-        self.fronts.append(_Eliminated(unknowns[:count], node.rest, lu, swaps, beside, below))
+        below = None if columns is None else front[count:, :count].copy()
+        self.fronts.append(_Eliminated(pivots, node.rest, inverse, beside, below))
         self._waiting.append((node.rest, 0, np.subtract(front[count:, count:], update, out=update)))
 
-    def _assembled(self, node: _Node, unknowns: Index, count: int, children: list[tuple[Index, int, Array]]) -> Array:
-        """The front over these unknowns, of which `count` are pivots: its own entries, plus its children's matrices."""
-        size = len(unknowns)
+    def _inverse(self, block: Array) -> Callable[[Array], Array] | None:
+        """What solves with a block of pivots, or None if that is singular."""
+        lu, swaps, singular = self._getrf(block)
+        if singular:
+            return None
+        if self._rough:
+            return partial(np.matmul, self._getri(lu, swaps, overwrite_lu=True)[0])
+        getrs = self._getrs
+        return lambda right: getrs(lu, swaps, right)[0]
+
+    def _own_entries(self, node: _Node, unknowns: Index, rows: _Entries, columns: _Entries | None) -> Array:
+        """The front over these unknowns, with the matrix's scaled entries in the rows and columns of a node's pivots.
+
+        Delayed unknowns come first, and have brought their entries with them.
+        """
         own = node.stop - node.start
-        self._slots[self._order[unknowns]] = np.arange(1, size + 1)
-        front = np.zeros((size, size), self._rows.dtype)
-        scales = self._scales[unknowns[:own], None] * self._scales[unknowns]
-        front[:own] = self._dense(self._rows, node, size) * scales
-        mirrored = front[:own] if self._columns is self._rows else self._dense(self._columns, node, size) * scales
-        front[count:, :own] = mirrored[:, count:].T
-        front[:own, own:count] = 0  # a delayed unknown has brought these entries with it
-        for child_unknowns, _, block in children:
-            places = self._slots[self._order[child_unknowns]] - 1
-            height = max(_ADDED_AT_ONCE // len(places), 1)
-            for top in range(0, len(places), height):
-                flat = places[top : top + height, None] * size + places
-                np.add.at(front.ravel(), flat.ravel(), block[top : top + height].ravel())
-        self._slots[self._order[unknowns]] = 0
+        first = len(unknowns) - own - len(node.rest)
+        scales = self._scales[node.start : node.stop, None] * self._scales[unknowns[first:]]
+
+        def dense(entries: _Entries) -> Array:
+            block = np.zeros(scales.shape, self._entries.dtype)
+            block.ravel()[entries.places] = self._entries.take(entries.positions)
+            return np.multiply(block, scales, out=block)
+
+        front = np.zeros((len(unknowns),) * 2, self._entries.dtype)
+        front[first : first + own, first:] = top = dense(rows)
+        front[first + own :, first : first + own] = (top if columns is None else dense(columns))[:, own:].T
         return front
 
-    def _dense(self, matrix: sparse.csr_array, node: _Node, size: int) -> Array:
-        """The rows of a node's pivots, in the columns of the present front."""
-        starts = matrix.indptr[node.start : node.stop + 1]
-        block = np.zeros((len(starts) - 1, size + 1), matrix.dtype)  # the first column takes all that lies outside
-        places = self._slots.take(matrix.indices[starts[0] : starts[-1]])
-        places += np.repeat(np.arange(0, block.size, size + 1), starts[1:] - starts[:-1])
-        block.ravel()[places] = matrix.data[starts[0] : starts[-1]]
-        return block[:, 1:]
+    def _add_children(self, front: Array, unknowns: Index, children: list[tuple[Index, int, Array]]) -> None:
+        """Adds the matrices that the children have left to the front over these unknowns."""
+        self._slots[unknowns] = np.arange(len(unknowns))
+        for child_unknowns, _, block in children:
+            places = self._slots[child_unknowns]
+            height = max(_ADDED_AT_ONCE // len(places), 1)
+            for top in range(0, len(places), height):
+                flat = places[top : top + height, None] * len(unknowns) + places
+                np.add.at(front.ravel(), flat.ravel(), block[top : top + height].ravel())
 
 
 def _substituted(fronts: list[_Eliminated], values: Array) -> Array:
     """Forward and back substitution, which overwrites the right-hand sides with the solutions."""
-    (getrs,) = linalg.get_lapack_funcs(("getrs",), (values,))
-    for pivots, rest, lu, swaps, beside, below in fronts:
+    for pivots, rest, inverse, beside, below in fronts:
         right = values[pivots]
-        values[pivots] = solved = getrs(lu, swaps, right)[0]
-        values[rest] -= beside.T @ right if below is None else below @ solved
+        solved = inverse(right)
+        values[rest] = values.take(rest, 0) - (beside.T @ right if below is None else below @ solved)
+        values[pivots] = solved
     for front in reversed(fronts):
-        values[front.pivots] -= front.beside @ values[front.rest]
+        values[front.pivots] -= front.beside @ values.take(front.rest, 0)
     return values
 
 

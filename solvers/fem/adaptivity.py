@@ -1,7 +1,6 @@
-"""Where the error is, and whether to meet it by a higher degree, by layers or by bisection.
+"""Whether to meet the error of each cell by a higher degree, by layers or by bisection.
 
-A cell's error is extrapolated from the decay of its highest orthogonal modes (C. Mavriplis, Comput. Methods Appl. Mech.
-Eng. 116, 1994). Cells are marked as by W. Dörfler, SIAM J. Numer. Anal. 33 (1996).
+Cells are marked as by W. Dörfler, SIAM J. Numer. Anal. 33 (1996).
 
 A `MeshRecipe` tells how to make a mesh from the coarse one: by rounds of bisection, then by `layers` of geometric
 grading toward singular places and toward the boundary pieces in `walls`, with polynomials of degree `order`. A
@@ -10,8 +9,8 @@ that. A piece is a named patch of the boundary. `mesh.widths` has each cell's pr
 shares of the domain.
 
 A pass is one solve of the whole problem at one accuracy. An indicator is a cell's squared error over the squared
-error that is allowed in all, so a sum of one is just enough. A pole is a point at which a pressure is infinite, and
-cells within `NEAR` of it are left out of the error.
+error that is allowed in all, so a sum of one is just enough. Its `layered` part is that which varies only with the
+distance from one of the cell's facets, as in a boundary layer.
 """
 
 import math
@@ -22,80 +21,72 @@ import numpy as np
 
 from pdsl.compiler.audit.defect import Defect
 from pdsl.compiler.levelsets import Mask
+from pdsl.compiler.weak.form import WeakForm
+from pdsl.compiler.weak.plan import Role
 from pdsl.fields.base import Floats
-from pdsl.fields.divergent import NEAR
+from pdsl.numerics.mesh.reference import Indices
 from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 
 # By dimension. Beyond the first of these degrees, smaller cells are the cheaper way to resolve a solution. Beyond the
 # second, rounding and the cost of a cell outweigh what a pass gains.
 _WORTHWHILE_ORDER = {1: 8, 2: 7, 3: 6}
 _HIGHEST_ORDER = {1: 14, 2: 12, 3: 8}
+_WORTHWHILE_IN_EACH_STEP = 6  # where each step in a plane takes a Jacobian, whose cost rises steeply with the degree
 _MORE_IN_A_LAYER = {1: 0, 2: 2, 3: 1}  # degrees that are worthwhile there, where bisection does not help
 _DOUBLE_STEP_BELOW = {1: 14, 2: 6, 3: 0}  # a pass raises a lower degree by two, since that costs little
 _LAYER_STEP = {1: 0, 2: 2, 3: 1}  # at a time
 _LOWEST_FIRST_ORDER = 4  # on a line or in a plane, which suits as many digits
 _FIRST_SLACK = 1.5  # on the first pass's target, where a needless refinement costs as much as a further pass
-_FASTEST_DECAY = 0.05  # the least that a degree is taken to leave of the squared modes before it
 _LEFT_UNMARKED = 0.4  # of the squared error that is allowed
 _LEAST_MARKED = 1e-3  # of the worst indicator: a cell below it may only echo that one's error
 _WIDESPREAD = {1: 0.5, 2: 0.2, 3: 0.04}  # the share of marked elements beyond which a degree costs less than bisection
-_LINED = 0.6  # a piece has a boundary layer if this share of its elements is marked,
-_LEAST_LINING = 6  # it has at least so many,
-_ROUNDS_BEFORE_LAYERS = 2  # and after so many rounds of bisection
-_FAR_FROM_RESOLVED = 100  # the indicators still sum to more than this
-_POLE_SIZE = 1e-6  # of the domain: the last cell at a pole, whose error has died away where the measure begins
+_FAR_FROM_RESOLVED = 100  # the sum of the indicators, beyond which boundary layers are looked for
+_LINED = 0.6  # a piece with such a layer has this share of its elements marked
+_LAYERED = 0.75  # of their error, which a smooth solution seldom has by chance
+_TELLING = 0.2  # of the worst element's error: a piece whose elements have less may only end in another's layer
+_LEAST_LINING = 6  # elements, and
+_ROUNDS_BEFORE_LAYERS = 2  # of bisection, after which the marks alone show a layer
 
 
-def first_recipe(dimension: int, tol: float, is_system: bool, is_march: bool, has_corners: bool) -> MeshRecipe:
+def first_recipe(form: WeakForm, tol: float) -> MeshRecipe:
     """Returns the recipe of the first pass, which meets `tol` on most problems.
 
     The degree and the layers grow with the digits that are asked for. A system, in which several fields diffuse, starts
     at a degree at which a solid does not lock. In three dimensions, where they cost most, both are lower, and the pass
-    may miss its target by a `slack`. A march has such room already, at early times.
+    may miss its target by a `slack`. A march has such room already, at early times. One that factorises at each step
+    gets it all the same, since a mesh that is refined for its worst instant serves all later steps.
 
     Among the layers at a singular corner a degree only divides the error by three, so each digit takes two. One steady
     field in a plane starts there at once, with the same slack.
     """
+    dimension = len(form.plan.grid)
+    is_system = len(form.plan.having(Role.DIFFUSING)) > 1
+    is_march = bool(form.plan.march)
+    has_corners = len(form.mesh.singular_points) > 0
     digits = round(-math.log10(tol))
     if dimension == 3:
         order = int(np.clip(digits - 1, 3 if is_system else 2, 4))
         return MeshRecipe(order, max(digits // 2, 1), slack=1.0 if is_march else _FIRST_SLACK)
     if dimension == 2 and has_corners and digits > _LOWEST_FIRST_ORDER and not (is_system or is_march):
         return MeshRecipe(min(2 * digits - _LOWEST_FIRST_ORDER, _WORTHWHILE_ORDER[2] + 1), digits, slack=_FIRST_SLACK)
-    return MeshRecipe(
-        int(np.clip(digits, _LOWEST_FIRST_ORDER, _WORTHWHILE_ORDER[dimension])), max(digits, 2) if dimension == 2 else 0
-    )
+    order = int(np.clip(digits, _LOWEST_FIRST_ORDER, _WORTHWHILE_ORDER[dimension]))
+    layers = max(digits, 2) if dimension == 2 else 0
+    return MeshRecipe(order, layers, slack=_FIRST_SLACK if _factorises_each_step(form) else 1.0)
 
 
-def cell_errors(spectra: Floats) -> Floats:
-    """Returns the squared error of each cell, by extrapolating the decay of its modes to the next degree.
-
-    `spectra` holds the squared modes, summed by degree, as (cells, degrees).
-    """
-    highest = spectra[:, -1]
-    below = spectra[:, -2]
-    with np.errstate(all="ignore"):
-        decay = np.clip(np.nan_to_num(highest / below), _FASTEST_DECAY, 1.0)
-    # By symmetry the highest degree may be absent, so the one below counts too, unless that is only degree 0 or 1.
-    if spectra.shape[1] > 3:
-        highest = np.maximum(highest, _FASTEST_DECAY * below)
-    return np.asarray(decay * highest)
+def _factorises_each_step(form: WeakForm) -> bool:
+    """Whether it is a march in a plane whose Jacobian changes, as that of a flow does."""
+    return len(form.plan.grid) == 2 and bool(form.plan.march) and not form.has_constant_matrices
 
 
-def beside_a_pole(mesh: RefinedMesh) -> Mask:
-    """The cells in which a pressure's error is not measured, once the grading has gone deep enough to show a pole."""
-    sizes = mesh.widths[:, -1]
-    return np.asarray((sizes < NEAR / 4) & (mesh.dimension == 2) & (sizes.min() < _POLE_SIZE))
-
-
-def refined_recipe(mesh: RefinedMesh, indicators: Floats, has_fronts: bool) -> MeshRecipe | None:
+def refined_recipe(mesh: RefinedMesh, indicators: Floats, layered: Floats, form: WeakForm) -> MeshRecipe | None:
     """Returns the recipe that meets these indicators by wall layers, more layers, a higher degree or bisection.
 
     It is None if the indicators sum to less than one, or if no cell that matters can be cut.
 
     Dörfler's marking leaves out the cells with the least errors, up to `_LEFT_UNMARKED` in all. The place of the worst
     cell then decides: in the last layer it asks for more layers, and in an outer one for a higher degree. If the
-    equations have fronts, cells along a wall may be marked for one of those, and get no wall layers.
+    form has ramps for fronts, cells along a wall may be marked for one of those, and get no wall layers.
     """
     indicators = np.where(mesh.widths[:, 0] > NARROWEST, np.nan_to_num(indicators), 0.0)
     if not indicators.sum() > 1:
@@ -105,15 +96,16 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats, has_fronts: bool) -> M
     marked[ascending] = np.cumsum(indicators[ascending]) > _LEFT_UNMARKED
     marked &= indicators > _LEAST_MARKED * indicators.max()
     recipe = mesh.recipe
-    if indicators.sum() > _FAR_FROM_RESOLVED and not has_fronts and (walls := _lined_pieces(mesh, marked)):
+    if not form.unramped and (walls := _lined_pieces(mesh, indicators, layered, marked)):
         return replace(recipe, walls=(*recipe.walls, *walls))
     depth = mesh.depths(np.array([indicators.argmax()]))[0]
     if depth > _innermost_depth(recipe):
         return replace(recipe, layers=recipe.layers + _layers_to_add(mesh, indicators))
-    # Bisecting its parent would leave a layer as steep as it is.
-    is_in_a_layer = depth > _innermost_depth(replace(recipe, layers=1))
+    # Bisecting its parent would leave a layer as steep as it is. But the outermost along a wall holds a smooth tail.
+    is_in_a_layer = depth > _innermost_depth(replace(recipe, layers=2 if recipe.walls and mesh.dimension == 2 else 1))
     is_widespread = len(np.unique(mesh.parents(marked))) > _WIDESPREAD[mesh.dimension] * mesh.parent_count
-    worthwhile = _WORTHWHILE_ORDER[mesh.dimension] + is_in_a_layer * _MORE_IN_A_LAYER[mesh.dimension]
+    worthwhile = _WORTHWHILE_IN_EACH_STEP if _factorises_each_step(form) else _WORTHWHILE_ORDER[mesh.dimension]
+    worthwhile += is_in_a_layer * _MORE_IN_A_LAYER[mesh.dimension]
     if (is_widespread or is_in_a_layer) and recipe.order < worthwhile:
         return replace(recipe, order=recipe.order + 1)
     return cut(mesh, marked)
@@ -140,17 +132,24 @@ def _innermost_depth(recipe: MeshRecipe) -> float:
     return max(recipe.layers, 1) - 0.5
 
 
-def _lined_pieces(mesh: RefinedMesh, marked: Mask) -> list[str]:
-    """The pieces that have boundary layers. They are looked for only in a plane, where layers are cheap."""
-    if mesh.dimension != 2 or len(mesh.recipe.bisections) < _ROUNDS_BEFORE_LAYERS:
+def _lined_pieces(mesh: RefinedMesh, indicators: Floats, layered: Floats, marked: Mask) -> list[str]:
+    """The pieces that have boundary layers. They are looked for only in a plane, where layers are cheap.
+
+    Most elements along such a piece are marked. Either their error is mostly layered, or bisection has not met it.
+    """
+    if mesh.dimension != 2 or indicators.sum() <= _FAR_FROM_RESOLVED:
         return []
-    is_parent = np.zeros(mesh.parent_count, bool)
-    is_parent[mesh.parents(marked)] = True
-    return [
-        name
-        for name, parents in mesh.linings.items()
-        if name not in mesh.recipe.walls and len(parents) >= _LEAST_LINING and is_parent[parents].mean() > _LINED
-    ]
+    parents = mesh.parents(np.arange(len(marked)))
+    marks, errors, in_layers = (np.bincount(parents, own, mesh.parent_count) for own in (marked, indicators, layered))
+    has_bisected = len(mesh.recipe.bisections) >= _ROUNDS_BEFORE_LAYERS
+
+    def is_lined(lining: Indices) -> bool:
+        error = errors[lining].mean()
+        is_layered = in_layers[lining].mean() > _LAYERED * error and error > _TELLING * errors.max()
+        is_stubborn = has_bisected and len(lining) >= _LEAST_LINING
+        return bool((is_layered or is_stubborn) and (marks[lining] > 0).mean() > _LINED)
+
+    return [name for name, lining in mesh.linings.items() if name not in mesh.recipe.walls and is_lined(lining)]
 
 
 def cut(mesh: RefinedMesh, marked: Mask) -> MeshRecipe:

@@ -31,6 +31,7 @@ from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
 from pdsl.language.symbols import JetVariable, partial, symbol
 from pdsl.numerics.element_matrix import ElementGroup, ElementMatrix
+from pdsl.solvers.fem.batched import BatchedIntegrals, can_be_batched
 from pdsl.solvers.fem.element_groups import element_groups, has_first_derivatives_only
 from pdsl.solvers.fem.integrals import FormContext, Integral
 from pdsl.solvers.fem.point_loads import PointLoads
@@ -178,9 +179,32 @@ class Assembler:
 
     def residual(self, point: Point) -> Floats:
         """Returns the residual of every row at the point, as (unknowns,)."""
+        return self._residual(point, self._equations)
+
+    def residuals(self, point: Point) -> Floats:
+        """Returns the same for a batch, as (batch, unknowns). Most integrals over cells are taken for all at once.
+
+        Where that gives no number NGSolve tries, since it takes a product with a switch that is off to be zero.
+        """
+        members = [point.member(number) for number in range(len(point.states[0]))]
+        batched, others = self._batched
+        in_cells = batched.vectors(point) * ~self._space.is_constraint
+        if not np.isfinite(in_cells).all():
+            return np.array([self.residual(member) for member in members])
+        return in_cells + np.array([self._residual(member, others) for member in members])
+
+    @cached_property
+    def _batched(self) -> tuple[BatchedIntegrals, IntegralSum]:
+        """The integrals of the equations that can be taken for a whole batch, and the others."""
+        chosen = [part for part in self._form.equations if can_be_batched(self._space, part)]
+        others = [part for part in self._form.equations if part not in chosen]
+        return BatchedIntegrals(self._space, chosen), IntegralSum(self._context, others)
+
+    def _residual(self, point: Point, equations: IntegralSum) -> Floats:
+        """Returns the residual of every row, with only these integrals of the equations."""
         with self._space.threads():
             self._move_to(point)
-            rows = self._rows()
+            rows = self._rows(equations)
         rows[self._uniform_positions] = self._uniform_values()[0]
         return rows
 
@@ -214,7 +238,7 @@ class Assembler:
 
     def _with_globals(self, entries: Sequence[Floats], rates: range) -> Derivatives:
         """Returns the derivatives that have these sparse parts, with what passes through the global numbers."""
-        by_globals = np.array([self._rows(atom) for atom in self.globals]).reshape(-1, self._space.size).T
+        by_globals = np.reshape([self._rows(self._equations, atom) for atom in self.globals], (-1, self._space.size)).T
         globals_by = [[self._gradient(atom, rate) for atom in self.globals] for rate in rates]
         by_globals[self._uniform_positions] = self._uniform_values()[1:].T
         return Derivatives(entries, by_globals, np.reshape(globals_by, (len(rates), -1, self._space.size)))
@@ -231,9 +255,9 @@ class Assembler:
             self._move_to(point)
             return IntegralSum(self._context, self._form.masses).vector()
 
-    def _rows(self, by: Expr | None = None) -> Floats:
+    def _rows(self, integrals: IntegralSum, by: Expr | None = None) -> Floats:
         """Returns the residual, or its derivative by the global number `by`. The rows of uniform fields are zero."""
-        equations = self._equations.vector(by)
+        equations = integrals.vector(by)
         if self._form.point_loads:
             equations += self._point_loads.vector(self._numbers, self._parameters, by)
         return np.where(self._space.is_constraint, self._constraints.vector(by), equations)

@@ -11,7 +11,7 @@ reference cell. `cell.basis(order, points)[0]` tabulates the Lagrange polynomial
 """
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from itertools import chain
@@ -195,10 +195,19 @@ class ScalarBasis:
         """Returns the values at each cell's Lagrange nodes, as (states, nodes of all cells), as a `MeshField` holds
         them.
         """
+        return np.hstack([part.reshape(len(states), -1) for part in self.by_block(states).values()])
+
+    def by_block(self, states: Floats) -> dict[CellBlock, Floats]:
+        """Returns the values at the Lagrange nodes of each block, as (states, cells, nodes)."""
         parts = {b: np.empty((len(states), len(b), len(b.shape.nodes(self.order)))) for b in self.mesh.cells.blocks}
         for own in self.classes:
             parts[own.block][:, own.in_block] = states[:, own.dofs] @ own.shapes.at_nodes.T
-        return np.hstack([part.reshape(len(states), -1) for part in parts.values()])
+        return parts
+
+    def from_moments(self, moments: Mapping[CellBlock, Floats]) -> Floats:
+        """The transpose of `by_block`: from integrals against the Lagrange polynomials to those against the basis."""
+        local = [moments[own.block][:, own.in_block] @ own.shapes.at_nodes for own in self.classes]
+        return self._summed(np.hstack([part.reshape(len(part), -1) for part in local]))
 
     @cached_property
     def cell_shares(self) -> Floats:
@@ -222,9 +231,12 @@ class ScalarBasis:
 
     def _scattered(self, local: Callable[[CellClass], Floats]) -> Floats:
         """Adds up, for each unknown, its entries in the cells."""
+        return np.asarray(self._summed(np.concatenate([local(own).ravel() for own in self.classes])[None])[0])
+
+    def _summed(self, rows: Floats) -> Floats:
+        """The same for rows that each list the entries of all classes in turn."""
         dofs = np.concatenate([own.dofs.ravel() for own in self.classes])
-        entries = np.concatenate([local(own).ravel() for own in self.classes])
-        return np.asarray(np.bincount(dofs, entries, self.size), float)
+        return np.array([np.bincount(dofs, row, self.size) for row in rows], float)
 
     def mean_square(self, states: Floats) -> float:
         """Returns the field's mean square over the domain and over the states."""
@@ -233,23 +245,6 @@ class ScalarBasis:
             modes = states[:, own.dofs] @ own.shapes.to_modes.T
             total += np.einsum("scm,scm->c", modes, modes) @ self.cell_shares[own.cells]
         return float(total / len(states))
-
-    def spectra(self, states: Floats) -> Floats:
-        """Each cell's part in the mean square of the states, by degree, as (cells, degrees).
-
-        A curved cell represents a function that is linear in space exactly, though it has modes of every degree there.
-        So the nearest such function is left out, lest a rigid rotation pass for an error.
-        """
-        found = np.zeros((len(self.mesh.cells), self.order + 1))
-        for own in self.classes:
-            to_modes, degrees = own.shapes.cell.to_orthonormal_modes(self.order)
-            modes = states[:, own.dofs] @ own.shapes.to_modes.T
-            if own.block.order == self.order:
-                linear = np.linalg.qr(to_modes[1:] @ own.block.offsets[own.in_block])[0]
-                nearest = np.einsum("cmi,sci->scm", linear, np.einsum("cmi,scm->sci", linear, modes[..., 1:]))
-                modes[..., 1:] -= nearest * (degrees[1:] > 1)
-            found[own.cells] = np.square(modes).mean(axis=0) @ np.eye(self.order + 1)[degrees]
-        return found * self.cell_shares[:, None]
 
     def observe(self, points: MeshPoints, axes: tuple[int, ...] = ()) -> sparse.csr_array:
         """The matrix that takes a state to a derivative at these points. Its row is empty for a point outside.
@@ -290,8 +285,7 @@ class ScalarBasis:
             own.shapes.interpolants(part.reshape(len(values) * len(own.cells), -1)).reshape(len(values), -1)
             for own, part in zip(self.classes, parts)
         ]
-        dofs = np.concatenate([own.dofs.ravel() for own in self.classes])
-        return np.array([np.bincount(dofs, row, self.size) for row in np.hstack(local)]) / self._multiplicities
+        return self._summed(np.hstack(local)) / self._multiplicities
 
     def transfer(self, states: Floats, other: "ScalarBasis") -> Floats:
         """States of the same field on another mesh, in this basis.

@@ -39,8 +39,6 @@ from pdsl.solvers.discretisation.interface import Indicators, Unresolved
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.sampling import SiteSampler
 from pdsl.solvers.fem.adaptivity import (
-    beside_a_pole,
-    cell_errors,
     cells_at_defects,
     cut,
     finer_recipe,
@@ -50,6 +48,7 @@ from pdsl.solvers.fem.adaptivity import (
 from pdsl.solvers.fem.assembly import Assembler, Derivatives
 from pdsl.solvers.fem.global_sampler import FunctionalSampler
 from pdsl.solvers.fem.hidden_peaks import HiddenPeaks
+from pdsl.solvers.fem.indicators import beside_a_pole, cell_errors, layered_shares
 from pdsl.solvers.fem.linear_solver import GalerkinSolver
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation, apply_derivatives
 from pdsl.solvers.fem.mesh import MeshRecipe, RefinedMesh
@@ -59,7 +58,8 @@ from pdsl.solvers.fem.space import ProductSpace
 from pdsl.solvers.fem.states import GalerkinStates
 from pdsl.solvers.fem.wall_layers import with_wall_layers
 
-_CELLS = "cells"  # the one family of indicators
+_CELLS = "cells"  # the family of indicators,
+_LAYERED = "layered"  # and the part of each that varies only across a boundary layer
 _SLACK = 4.0  # on the target of a later pass, which is there to check the one before, and need only be well ahead of it
 _MOST_FOR_WAVES = 1_000_000  # unknowns: a larger mesh is not even built, and is left to the limit on memory
 _KEPT_LOADS = 16  # enough for the stages of two steps
@@ -105,7 +105,15 @@ class Galerkin(GalerkinStates):
 
     def residual(self, point: Point) -> Floats:
         """Returns the residual of Galerkin's equations for each member of the batch, as (batch, unknowns)."""
+        if self._takes_stages_together:
+            return self.assembler.residuals(point)
         return np.array([self._residual(point.member(number)) for number in range(len(point.states[0]))])
+
+    @cached_property
+    def _takes_stages_together(self) -> bool:
+        """Whether a step must integrate all its residuals anew, and numpy can do so sooner than NGSolve."""
+        is_plain = not (self.space.is_large or self.plan.statement.functions)
+        return bool(self.plan.march) and is_plain and not self.form.has_constant_matrices
 
     def _residual(self, point: Point) -> Floats:
         """Returns the residual of a batch of one, as (unknowns,).
@@ -236,11 +244,16 @@ class Galerkin(GalerkinStates):
         count for it.
         """
         allowances = dict(zip(self.columns, allowed * self.mesh.recipe.slack))
+        scaled = {name: states[:, self.columns[name]] / allowances[name] for name in self.space.bases}
         errors = []
         for name, basis in self.space.bases.items():
-            own = cell_errors(basis.spectra(states[:, self.columns[name]] / allowances[name]))
+            own = cell_errors(basis, scaled[name])
             errors.append(own * ~beside_a_pole(self.mesh) if self.plan.roles[name] is Role.PRESSURE else own)
-        return {_CELLS: np.max(errors, axis=0)}
+        worst = np.max(errors, axis=0)
+        if not worst.sum() > 1:
+            return {_CELLS: worst}
+        shares = [layered_shares(basis, scaled[name]) for name, basis in self.space.bases.items()]
+        return {_CELLS: worst, _LAYERED: np.max(np.multiply(errors, shares), axis=0)}
 
     def unresolved(self, point: Point, stages: Nodes | None = None) -> Unresolved:
         """Flags the cells, or the time step, in which a term peaks between the points at which it is sampled."""
@@ -254,7 +267,11 @@ class Galerkin(GalerkinStates):
         """Returns the equations on a mesh refined where the cells' errors are too large, or None if none need or can
         be.
         """
-        recipe = refined_recipe(self.mesh, indicators[_CELLS], bool(self.form.unramped)) if indicators else None
+        if not indicators:
+            return None
+        errors = indicators[_CELLS]
+        layered = indicators.get(_LAYERED, np.zeros(len(errors)))
+        recipe = refined_recipe(self.mesh, errors, layered, self.form)
         return self.on(self.form, recipe) if recipe else None
 
     def finer(self, smooth: bool = True) -> Self:

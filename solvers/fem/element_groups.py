@@ -5,9 +5,7 @@ jet variable is the symbol for a field or one of its derivatives, and also names
 """
 
 from collections.abc import Iterator, Mapping
-from functools import lru_cache
 
-import ngsolve
 import numpy as np
 from sympy import Expr
 
@@ -18,9 +16,9 @@ from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable, symbol
 from pdsl.numerics.element_matrix import ElementGroup
 from pdsl.numerics.mesh.mapping import CellPoints
-from pdsl.numerics.mesh.reference import ReferenceCell
 from pdsl.solvers.fem.basis import ShapeFunctions
 from pdsl.solvers.fem.integrals import Integral, rule_degree
+from pdsl.solvers.fem.quadrature import lagrange_table, reference_rule
 from pdsl.solvers.fem.space import ProductSpace
 from pdsl.solvers.fem.to_field import element_type
 
@@ -44,7 +42,7 @@ def element_groups(space: ProductSpace, integral: Integral, partials: Partials) 
         if not (chosen := is_inside[own.cells]).any():
             continue
         kind = element_type(own.block)
-        points = CellPoints(own.block, own.in_block[chosen], _rule(kind, own.block.shape, degree)[0][None])
+        points = CellPoints(own.block, own.in_block[chosen], reference_rule(kind, own.block.shape, degree)[0][None])
         transforms = np.zeros((*points.determinants.shape, mesh.dimension + 1, mesh.dimension + 1))
         transforms[..., 0, 0] = 1.0
         transforms[..., 1:, 1:] = points.inverse_jacobians.swapaxes(2, 3)
@@ -102,26 +100,8 @@ class _Coefficients:
         return np.ascontiguousarray(found[:, :, self.slots, :, :, self.slots])
 
 
-@lru_cache(maxsize=64)
-def _rule(kind: str, cell: ReferenceCell, degree: int) -> tuple[Floats, Floats]:
-    """NGSolve's points and weights for this type of element. The residual has them too, so this is its derivative."""
-    rule = ngsolve.IntegrationRule(getattr(ngsolve, kind), degree)
-    points = np.array([point.point for point in rule])[:, : cell.dimension]
-    weights = np.array(rule.weights)
-    if kind == "PYRAMID":  # ours is a cube with its top collapsed
-        points[:, :2] /= 1 - points[:, 2:]
-        weights /= (1 - points[:, 2]) ** 2
-    return points, weights
-
-
-@lru_cache(maxsize=16)
-def _lagrange_table(kind: str, cell: ReferenceCell, order: int, degree: int) -> Floats:
-    """The Lagrange basis's slots at a rule's points, times the roots of its weights, as (points, slots, nodes)."""
-    points, weights = _rule(kind, cell, degree)
-    slots = cell.basis(order, points, [(), *((axis,) for axis in range(cell.dimension))])
-    return np.asarray(np.stack(slots, axis=1) * np.sqrt(weights)[:, None, None])
-
-
 def _table(kind: str, shapes: ShapeFunctions, degree: int, first_slot: int) -> Floats:
-    """The same for NGSolve's shape functions."""
-    return np.tensordot(_lagrange_table(kind, shapes.cell, shapes.order, degree)[:, first_slot:], shapes.at_nodes, 1)
+    """The shape functions' slots at a rule's points, times the roots of its weights, as (points, slots, functions)."""
+    lagrange = lagrange_table(kind, shapes.cell, shapes.order, degree)[first_slot:].swapaxes(0, 1)
+    roots = np.sqrt(reference_rule(kind, shapes.cell, degree)[1])
+    return np.tensordot(lagrange * roots[:, None, None], shapes.at_nodes, 1)

@@ -33,6 +33,7 @@ _MATRIX_COPIES = 4  # numbers that are held for each entry: the pattern, the ent
 _FASTEST = 1e11  # multiplications a second, which few machines pass
 _FEW = 0.3  # of all rows: fewer are worth copying for their products
 _EXACT = 1e-12  # a backward error that needs no refinement,
+_ROUGH = 1e-9  # one that needs none inside an iteration,
 _STABLE = 1e-5  # and the largest that one step of it mends
 
 
@@ -55,12 +56,16 @@ class BlockMatrix:
         return self.space.ngsolve_matrix(self.entries)
 
     @cached_property
+    def diagonal(self) -> Any:
+        return self.scipy.diagonal()
+
+    @cached_property
     def units(self) -> Any:
         """Dividing the rows and the columns by these makes the pivots about one.
 
         A pressure has nothing on the diagonal. Its pivot is what eliminating its neighbours would leave there.
         """
-        pivots = np.abs(self.scipy.diagonal())
+        pivots = np.abs(self.diagonal)
         if (lacking := np.flatnonzero((pivots == 0) | self.space.is_pressure)).size:
             pivots[lacking] += abs(self._eliminated(lacking)).sum(axis=1)
         return np.sqrt(np.where(pivots > 0, pivots, 1.0))
@@ -71,7 +76,7 @@ class BlockMatrix:
 
     def _eliminated(self, rows: Indices) -> Any:
         """These rows, with each entry (i, j) times the entry (j, i) over the entry (j, j), or zero if that is."""
-        diagonal = self.scipy.diagonal() * ~self.space.is_pressure
+        diagonal = self.diagonal * ~self.space.is_pressure
         terms = self.scipy[rows]
         terms.data *= self.entries[self.space.mirrored_entries(rows)]
         terms.data *= np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal != 0)[terms.indices]
@@ -102,9 +107,9 @@ class BlockMatrix:
 
         return apply
 
-    def inverse(self, unknowns: Mask, is_symmetric: bool) -> Solve:
+    def inverse(self, unknowns: Mask, is_symmetric: bool, rough: bool = False) -> Solve:
         """Returns a direct solver for the rows and columns of these unknowns. Raises LinAlgError if they are
-        singular.
+        singular. A `rough` one serves inside an iteration, and need not be exact to rounding.
         """
         self._reserve(unknowns, is_symmetric)
         # A step in a plane spends most on its solves, and the multifrontal factors take all its columns at once.
@@ -114,9 +119,11 @@ class BlockMatrix:
         else:
             tree = self._tree(unknowns)
             afford(self.level, self.space.size, self._bytes(tree.entries(is_symmetric)), tree.multiplications)
-            solve = tree.factor(self.scipy, self.units, is_symmetric, self.level.task.check_deadline)
-        if refined := self._refined(solve, unknowns):
+            solve = tree.factor(self.scipy, self.units, is_symmetric, self.level.task.check_deadline, rough)
+        if refined := self._refined(solve, unknowns, _ROUGH if rough else _EXACT):
             return refined
+        if rough:
+            return self.inverse(unknowns, is_symmetric)
         self._reserve(unknowns, is_symmetric=False)
         return self._by_ngsolve(unknowns, "umfpack")
 
@@ -135,8 +142,8 @@ class BlockMatrix:
         except NgException as error:
             raise np.linalg.LinAlgError("singular matrix") from error
 
-    def _refined(self, solve: Solve, unknowns: Mask) -> Solve | None:
-        """Returns the solver, with a step of iterative refinement if a random problem shows the need.
+    def _refined(self, solve: Solve, unknowns: Mask, enough: float) -> Solve | None:
+        """Returns the solver, with a step of iterative refinement if its error on a random problem is above `enough`.
 
         It is None if one step would not be enough.
         """
@@ -155,7 +162,7 @@ class BlockMatrix:
         units = self.units[:, None]
         right = product((unknowns * np.random.default_rng(0).standard_normal(len(unknowns)))[:, None] / units)
         error = np.abs((right - product(solve(right))) / units)[rows].max() / np.abs(right / units)[rows].max()
-        if error <= _EXACT:
+        if error <= enough:
             return solve
 
         def refined(right: Any) -> Any:

@@ -52,9 +52,7 @@ def first_discretisation(form: WeakForm, tol: float, order: int | None) -> Galer
     """Returns the discretisation of the first solve, with a degree and a grading that suit `tol`. `order` sets the
     degree.
     """
-    plan = form.plan
-    is_system = len(plan.having(Role.DIFFUSING)) > 1
-    recipe = first_recipe(len(plan.grid), tol, is_system, bool(plan.march), len(form.mesh.singular_points) > 0)
+    recipe = first_recipe(form, tol)
     return Galerkin.on(form, replace(recipe, order=order or recipe.order, bisections=_corner_cuts(form)))
 
 

@@ -25,7 +25,7 @@ from pdsl.solvers.fem.blocks import DiagonalBlock, diagonal_blocks, field_groups
 from pdsl.solvers.fem.factorisations import BlockMatrix
 from pdsl.solvers.fem.linearisation import GalerkinLinearisation
 from pdsl.solvers.fem.saddle_point import saddle_point_solver
-from pdsl.solvers.fem.shifts import RealShiftInverse
+from pdsl.solvers.fem.shifts import ForcingTerm, RealShiftInverse
 from pdsl.solvers.fem.two_level import two_level_solver
 from pdsl.solvers.fem.unassembled import UnassembledInverse, suits_cell_by_cell
 
@@ -49,6 +49,7 @@ class GalerkinSolver(LinearSolver):
         super().__init__(level)
         self._has_iterated = False
         self._real: RealShiftInverse | None = None
+        self._forcing = ForcingTerm()
         self._needs_each_shift = False  # once one real inverse has proved to be of no use for the others
         self._may_be_definite = True  # until the solver for such matrices has had to decline one
         self._memory = 0.0  # in bytes, that factorising the last matrix takes
@@ -75,12 +76,13 @@ class GalerkinSolver(LinearSolver):
         shift = float(np.abs(shifts).mean() * np.sign(shifts[0].real))
         if not (self._real and self._real.serves(self.jacobian, shift)):
             self._real = None
-            inverse = self._bordered(shift, 1)
+            inverse = self._bordered(shift, 1, rough=True)
             if self._has_iterated:  # one iteration inside another would be slow
                 self._needs_each_shift = True
                 return self._at_each_shift(shifts)
-            self._real = RealShiftInverse(self.jacobian, shift, inverse)
+            self._real = RealShiftInverse(self.jacobian, shift, inverse, self._forcing)
         real = self._real
+        self._forcing.restart()
         can_factorise = self.level.fits((2 * len(shifts) + 1) * self._memory)
         patience = _ITERATIONS_PER_FACTORISATION[self.jacobian.system.mesh.dimension] if can_factorise else np.inf
         last_iteration = real.iterations + patience
@@ -107,16 +109,16 @@ class GalerkinSolver(LinearSolver):
     def is_exact(self) -> bool:
         return not self._has_iterated
 
-    def _bordered(self, shift: complex, copies: int) -> Solve:
+    def _bordered(self, shift: complex, copies: int, rough: bool = False) -> Solve:
         """Returns the solver at one shift, which eliminates the sparse part and then solves densely for the border.
 
         The border is the uniform fields, the pinned unknowns and the global numbers. So many `copies` of the factors
-        must fit in memory together.
+        must fit in memory together. A `rough` solver serves only inside an iteration.
         """
         system = self.jacobian.system
         self.level.task.tick(f"solving for {system.size:,} unknowns")
         is_border = system.is_uniform | system.is_pinned
-        derivatives, inner = self._unassembled(~is_border) or self._assembled(shift, ~is_border, copies)
+        derivatives, inner = self._unassembled(~is_border) or self._assembled(shift, ~is_border, copies, rough)
         self._has_iterated = inner.iterates
         self._memory = inner.memory
         if not derivatives.by_globals.size:
@@ -145,7 +147,9 @@ class GalerkinSolver(LinearSolver):
 
         return solve
 
-    def _assembled(self, shift: complex, unknowns: Mask, copies: int) -> tuple[Derivatives, "SparseInverse"]:
+    def _assembled(
+        self, shift: complex, unknowns: Mask, copies: int, rough: bool
+    ) -> tuple[Derivatives, "SparseInverse"]:
         """Returns the assembled derivatives, and the inverse of their sparse part at a shift."""
         derivatives = self.jacobian.members[0]
         entries = derivatives.entries[0]
@@ -153,7 +157,7 @@ class GalerkinSolver(LinearSolver):
             entries = entries + shift**rate * more
         if not np.isfinite(entries.sum()):
             raise np.linalg.LinAlgError("the matrix is not finite")
-        return derivatives, SparseInverse(self, entries, unknowns, copies)
+        return derivatives, SparseInverse(self, entries, unknowns, copies, rough)
 
     def _unassembled(self, unknowns: Mask) -> tuple[Derivatives, UnassembledInverse] | None:
         """The same for a steady problem, without its sparse matrix. None if that does not suit it."""
@@ -174,7 +178,7 @@ class SparseInverse:
     together.
     """
 
-    def __init__(self, solver: GalerkinSolver, entries: Any, unknowns: Mask, copies: int) -> None:
+    def __init__(self, solver: GalerkinSolver, entries: Any, unknowns: Mask, copies: int, rough: bool) -> None:
         """Finds the block triangular form, scales rows to symmetry if it can, and inverts each diagonal block.
 
         `entries` are the matrix's, in the sparsity pattern of the space, and `solver` gives the equations and the
@@ -183,6 +187,7 @@ class SparseInverse:
         system = solver.jacobian.system
         space = system.space
         self._system = system
+        self._rough = rough
         self._prefers_factors = solver.prefers_factors
         self.matrix = space.scipy_matrix(entries)
         self.iterates = False
@@ -196,14 +201,21 @@ class SparseInverse:
             entries = entries * space.by_entry(self._factors)
         self._scaled = BlockMatrix(space, entries, solver.level, copies)
         self._inverses = [self._inverse(block) for block in self._blocks]
+        self._couplings = []  # each block's rows, in the columns of the blocks before it
+        earlier = np.zeros(space.size, bool)
+        for block in self._blocks:
+            self._couplings.append(space.submatrix(self.matrix.data, block.unknowns, earlier))
+            earlier = earlier | block.unknowns
 
     def __call__(self, right: Any) -> Any:
         """Solves by block forward substitution. A block whose iteration fails is factorised from then on."""
         if np.iscomplexobj(right) and not np.iscomplexobj(self.matrix):
             return np.ascontiguousarray(self(np.ascontiguousarray(right).view(float))).view(complex)
         state = np.zeros(right.shape, self.matrix.dtype)
-        for number, block in enumerate(self._blocks):
-            remainder = self._factors[:, None] * (right - self.matrix @ state if state.any() else right)
+        for number, (block, coupling) in enumerate(zip(self._blocks, self._couplings)):
+            remainder = right - coupling @ state if coupling.nnz else right
+            if block.row_factors is not None:
+                remainder = self._factors[:, None] * remainder
             try:
                 state += self._inverses[number](remainder)
             except KrylovFailure:
@@ -224,7 +236,7 @@ class SparseInverse:
         most = (_MOST_FILL_IN_A_MARCH if matrix.level.plan.march else _MOST_FILL) / (1 if is_symmetric else 2)
         memory = matrix.memory(block.unknowns, is_symmetric)
         self.memory += memory
-        has_pressure = not (self.matrix.diagonal() * ~matrix.space.is_pressure)[block.unknowns].all()
+        has_pressure = not (matrix.diagonal * ~matrix.space.is_pressure)[block.unknowns].all()
         is_affordable = (
             self._prefers_factors or fill <= (_MOST_FILL_OF_A_FLOW if has_pressure else most) * entries
         ) and matrix.level.fits(memory)
@@ -234,7 +246,7 @@ class SparseInverse:
             or not entries
             or (has_pressure and not self._system.has_pressure)
         ):
-            return matrix.inverse(block.unknowns, is_symmetric)
+            return matrix.inverse(block.unknowns, is_symmetric, self._rough)
         self.iterates = True
         if has_pressure:
             return saddle_point_solver(self._system, matrix, block.unknowns)

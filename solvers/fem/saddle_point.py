@@ -74,7 +74,7 @@ def _schur_entries(system: "Galerkin", matrix: BlockMatrix, is_pressure: Mask) -
 def saddle_point_solver(system: "Galerkin", matrix: BlockMatrix, unknowns: Mask) -> Solve:
     """Solves with the rows and columns of these unknowns, of which some are a pressure's. May raise KrylovFailure."""
     space = system.space
-    lacks_diagonal = (matrix.scipy.diagonal() == 0) | space.is_pressure
+    lacks_diagonal = (matrix.diagonal == 0) | space.is_pressure
     pinned = np.flatnonzero(system.is_pinned & lacks_diagonal)
     is_pressure = unknowns & lacks_diagonal
     # A pin leaves a mode that the mass matrix does not see. So it is let go, and the level is restored afterwards.

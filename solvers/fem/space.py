@@ -55,6 +55,7 @@ class ProductSpace:
         self._components = [(name, patch) for name, own in self.bases.items() for patch in range(len(own.spaces))]
         self.assembly_trees: dict[bytes, AssemblyTree] = {}  # by the mask of the unknowns that each orders
         self._mirrored: tuple[Indices, Indices] | None = None
+        self._submatrices: dict[bytes, sparse.csr_array] = {}  # whose entries are positions in the whole pattern
 
     @cached_property
     def product(self) -> Any:
@@ -105,12 +106,18 @@ class ProductSpace:
             vars(light).pop(name, None)
         light.assembly_trees = {}
         light._mirrored = None
+        light._submatrices = {}
         return light
+
+    @property
+    def is_large(self) -> bool:
+        """Whether it is worth NGSolve's threads."""
+        return self.size > _THREADED_SIZE
 
     def threads(self) -> AbstractContextManager[Any]:
         """Within this, NGSolve uses every core if that pays."""
         is_held_to_one = os.environ.get("OMP_NUM_THREADS") == "1"  # as in the workers of a pool
-        return ngsolve.TaskManager() if self.size > _THREADED_SIZE and not is_held_to_one else nullcontext()
+        return ngsolve.TaskManager() if self.is_large and not is_held_to_one else nullcontext()
 
     # Forms that begin as `empty_form` have one pattern, so their matrices are just arrays of entries.
 
@@ -175,6 +182,17 @@ class ProductSpace:
             positions = self.scipy_matrix(np.arange(len(self.pattern[0])))
             self._mirrored = rows, sparse.csr_array(positions[:, rows].T).data
         return self._mirrored[1]
+
+    def submatrix(self, entries: Any, rows: Mask, columns: Mask) -> sparse.csr_array:
+        """The matrix on whole states that has these entries in some rows and columns only. Their places are kept."""
+        key = np.packbits([rows, columns]).tobytes()
+        if key not in self._submatrices:
+            indices, starts = self.pattern
+            positions = np.flatnonzero(columns[indices] & self.by_entry(rows))
+            own_starts = np.searchsorted(positions, starts).astype(starts.dtype)
+            self._submatrices[key] = sparse.csr_array((positions, indices[positions], own_starts), (self.size,) * 2)
+        places = self._submatrices[key]
+        return sparse.csr_array((entries[places.data], places.indices, places.indptr), places.shape)
 
     def scipy_matrix(self, entries: Any) -> sparse.csr_array:
         """scipy's matrix on whole states, which shares these entries."""

@@ -5,7 +5,7 @@ space, and has one unknown. A march is an integration in time. `plan.grid` names
 points at which the solvers' checks sample the equations.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, Self
 
@@ -41,6 +41,7 @@ class GalerkinStates(Discretisation):
         self.plan = space.form.plan
         self.columns = space.columns
         self._at_sites: dict[object, sparse.csr_array] = {}
+        self._in_earlier_meshes: dict[object, MeshPoints] = {}  # where each basis's points of interpolation lie there
 
     def _by_field(self, of_basis: Callable[[ScalarBasis, slice], Any], of_uniform: Callable[[slice], Any]) -> list[Any]:
         """Returns a result for each field, from its basis and its slice of a state, or from the slice alone if
@@ -138,6 +139,22 @@ class GalerkinStates(Discretisation):
                 self.space.bases[name].transfer(own, other.space.bases[name]) if name in self.space.bases else own
             )
         return np.hstack(parts)
+
+    def states_in(self, fields: Mapping[str, Field], times: Floats) -> Floats | None:
+        """Returns an earlier march's states at these times, interpolated on this mesh, as (times, unknowns)."""
+        parts = []
+        for name in self.columns:
+            field = fields[name]
+            if name not in self.space.bases:
+                parts.append(field.at([times])[:, None])
+                continue
+            assert isinstance(field, MeshField)
+            basis = self.space.bases[name]
+            if (basis, field.mesh) not in self._in_earlier_meshes:
+                self._in_earlier_meshes[basis, field.mesh] = field.mesh.locate(basis.inner_points.positions)
+            parts.append(basis.fit(field.history(self._in_earlier_meshes[basis, field.mesh], (), times)))
+        states = np.hstack(parts)
+        return states if np.isfinite(states).all() else None
 
     def fields(self, states: Floats, steps: CellAxis | None = None) -> dict[str, Field]:
         """Returns the fields of one steady state, or of a march whose `states` are at the time nodes of `steps`."""

@@ -15,7 +15,7 @@ from pdsl.solvers.base import Task
 
 pytest.importorskip("ngsolve")
 
-from pdsl.solvers.fem import linear_solver, unassembled
+from pdsl.solvers.fem import indicators, linear_solver, unassembled
 from pdsl.solvers.fem.mesh import MeshRecipe
 
 SQUARE = {"x": [0, 1], "y": [0, 1]}
@@ -196,6 +196,31 @@ def test_one_real_factorisation_serves_the_shifts_of_a_step(monkeypatch):
         assert 1e-9 < np.linalg.norm(found - wanted) / np.linalg.norm(wanted) < 2e-3
 
 
+def test_the_stages_of_a_step_have_the_same_residuals_together_as_one_by_one():
+    problem = Problem(
+        domain={**SQUARE, "t": [0, 1]},
+        region={"hole": "x^2 + y^2 > 0.2"},
+        fields="u",
+        parameters={"k": 1e-4},
+        equations="u_t + (2 + u)*u_x + u_y = div(k*(1 + u^2)*grad(u)) + sin(x + t)",
+        conditions=["u(x, y, 0) = 0", "u = t on hole", "dn(u) = u on box"],
+    )
+    system = discretised(problem, MeshRecipe(3, layers=1))
+    states = 0.1 * np.random.default_rng(0).uniform(size=(2, 3, system.size))
+    point = Point(list(states), np.array([0.1, 0.2, 0.4]), {"k": np.array([1e-4, 2e-4, 3e-4])})
+    singly = [system.assembler.residual(point.member(number)) for number in range(3)]
+    assert system.residual(point) == pytest.approx(np.array(singly), abs=1e-9)
+
+
+@pytest.mark.parametrize(("formula", "walls"), [("exp(-60*y)*(2 + x)", 1), ("sin(9*x)*sin(8*y)", 0)])
+def test_only_a_boundary_layer_gets_layers_at_once(formula, walls):
+    conditions = [f"u({place}) = {formula}" for place in ("0, y", "1, y", "x, 0", "x, 1")]
+    problem = Problem(domain=SQUARE, fields="u", equations=f"laplace(u) = laplace({formula})", conditions=conditions)
+    system = discretised(problem, MeshRecipe(4, layers=2))
+    finer = system.refined(system.indicators(solved(system), np.full(1, 1e-6)))
+    assert len(finer.mesh.recipe.walls) == walls
+
+
 def test_a_linear_function_on_curved_cells_shows_no_error():
     problem = Problem(
         domain=SQUARE,
@@ -206,6 +231,6 @@ def test_a_linear_function_on_curved_cells_shows_no_error():
     )
     system = discretised(problem, MeshRecipe(4))
     state = solved(system)
-    spectra = system.space.bases["u"].spectra(state)
+    spectra = indicators.spectra(system.space.bases["u"], state)
     assert spectra[:, 2:].sum() < 1e-16
     assert spectra.sum() == pytest.approx(system.norms(state)[0] ** 2, rel=1e-2)
