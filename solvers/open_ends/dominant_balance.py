@@ -19,6 +19,7 @@ from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import Floor, If, JetVariable, Lookup, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.numerics.intervals import Interval
 
 _DISTANCES = 2.0 ** np.arange(-100, 100, 0.25)  # from a nucleus to a galaxy, in metres
 _ENDLESS = 40  # changes, which only terms that oscillate make. The first is then all that counts.
@@ -35,7 +36,8 @@ def farthest_change(statement: Statement, name: str, start: float, direction: in
     formulas = [part for own in statement.relations for part in (own.residual, own.where)]
     formulas += [*statement.regions.values(), *statement.guess.values()]
     with np.errstate(all="ignore"):
-        found = [_last_change(ray.sizes(terms)) for terms in _competing_data(statement, formulas, name)]
+        data = [sizes for terms in _competing_data(statement, formulas, name) for sizes in ray.data_sizes(terms)]
+        found = list(map(_last_change, data))
         found += [_last_change(sizes) for equation in statement.equations for sizes in ray.balances(equation)]
     return max(filter(None, found), default=None)
 
@@ -93,16 +95,33 @@ class _Ray:
             nearest = min((end for end in (lower, upper, 0.0) if lower <= end <= upper), key=abs)
             self.points[own] = nearest if is_open else upper if own == TIME else lower + _INSIDE * (upper - lower)
             self.lengths[own] = math.inf if is_open else upper - lower
+        self.intervals = {own: statement.domain[own] for own, length in self.lengths.items() if length < math.inf}
         self.points[name] = start + direction * _DISTANCES
         self.lengths[name] = _DISTANCES
 
     def sizes(self, terms: Sequence[Expr], jets: Mapping[Expr, Floats] | None = None) -> Floats:
         """The magnitudes of expressions, as (terms, distances). Any other symbol, as of a normal, counts as 1."""
-        given = {**{symbol(own): values for own, values in self.points.items()}, **(jets or {})}
-        others = sympy.Tuple(*terms).free_symbols - {*given, *map(symbol, self.statement.parameters)}
-        given |= dict.fromkeys(others, 1.0)
-        values = Kernel(self.statement, terms, list(given))(*map(np.asarray, given.values()))
+        given = self._inputs(terms, jets or {})
+        values = Kernel(self.statement, terms, list(given))(*given.values())
         return np.abs([np.broadcast_to(own, _DISTANCES.shape) for own in values])
+
+    def data_sizes(self, terms: Sequence[Expr]) -> Iterator[Floats]:
+        """The `sizes` of data, and if they vary along a finite coordinate, bounds on those over all of it.
+
+        A source may lie far out for only a part of the time, or of the width.
+        """
+        yield self.sizes(terms)
+        across = {symbol(own): Interval(*map(np.asarray, ends)) for own, ends in self.intervals.items()}
+        if sympy.Tuple(*terms).has(*across):
+            given = {**self._inputs(terms, {}), **across}
+            bounds = Kernel(self.statement, terms, list(given)).enclose(*given.values())
+            yield np.array([np.broadcast_to(own.magnitude, _DISTANCES.shape) for own in bounds])
+
+    def _inputs(self, terms: Sequence[Expr], jets: Mapping[Expr, Floats]) -> dict[Expr, Floats]:
+        """The values of all symbols in the terms but the parameters."""
+        given = {**{symbol(own): np.asarray(values) for own, values in self.points.items()}, **jets}
+        others = sympy.Tuple(*terms).free_symbols - {*given, *map(symbol, self.statement.parameters)}
+        return given | dict.fromkeys(others, np.ones(()))
 
     def balances(self, equation: Relation) -> Iterator[Floats]:
         """For each field in the equation, the sizes of its terms if it varies over each distance.

@@ -80,6 +80,14 @@ def test_heat_in_a_half_space():
     assert_reads(solution["u"].read(x=0.1, t=1800), 20 + 80 * erfc(0.05 / np.sqrt(0.018)))
 
 
+def test_a_source_is_found_that_lies_far_out_over_only_a_part_of_the_width():
+    equation = "u_xx + u_yy - u = -exp(-(x - if(y < 0.5, 60, 1))^2)"
+    conditions = ["u(0, y) = 1", "u(inf, y) = 0", "u_y(x, 0) = 0", "u_y(x, 1) = 0"]
+    solution = problem(equation, conditions, HALF_LINE | {"y": [0, 1]}).solve(tol=1e-2)
+    # The mean across the strip is half of the source's convolution with exp(-|x|)/2.
+    assert solution["integral(u, y, 0, 1)"](x=60) == approx(np.sqrt(np.pi) / 4 * np.exp(0.25) * erfc(0.5), abs=5e-3)
+
+
 def test_running_out_of_time_is_not_blamed_on_the_tail(monkeypatch):
     """The time ends once the first cut has proved too near."""
 
