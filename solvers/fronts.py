@@ -229,7 +229,7 @@ def solve_past_fronts(
         pass
     except ConvergenceError as error:
         if reason := watch.unconserved():
-            raise ConvergenceError(f"{error} If a shock forms: {reason}.", error.solution) from None
+            raise type(error)(f"{error} If a shock forms: {reason}.", error.solution) from None
         if not has_time() or not (watch.roughness if watch.may_form_fronts else watch.has_jump):
             raise
         failure = error

@@ -127,7 +127,7 @@ class InflowMonitor:
 
     def binding(self) -> dict[tuple[str, float], Points]:
         """For each side that is no open end, by its coordinate and place, the points at which its conditions bind."""
-        found = {}
+        found: dict[tuple[str, float], Points] = {}
         for side, looks in self._binding.items():
             places = np.concatenate([own for _, own in looks])
             if len(places) and not side.has_an_opening:

@@ -111,7 +111,7 @@ class _Ray:
         A source may lie far out for only a part of the time, or of the width.
         """
         yield self.sizes(terms)
-        across = {symbol(own): Interval(*map(np.asarray, ends)) for own, ends in self.intervals.items()}
+        across = {symbol(own): Interval(lower, upper) for own, (lower, upper) in self.intervals.items()}
         if sympy.Tuple(*terms).has(*across):
             given = {**self._inputs(terms, {}), **across}
             bounds = Kernel(self.statement, terms, list(given)).enclose(*given.values())

@@ -83,7 +83,7 @@ def _missed(answer: Answer, condition: Relation, sample: Sampler) -> Iterator[De
         theirs = sample(answer.companion, condition.residual)
         excess = np.mean(holds * (np.abs(ours) - EXPLAINED * np.abs(ours - theirs)))
         if excess > allowed:
-            yield out_of_balance(condition, excess / size, {})
+            yield out_of_balance(condition, float(excess / size), {})
 
 
 def _at_points(statement: Statement, points: Points, fields: Mapping[str, Field], expression: Expr) -> Floats:
@@ -133,4 +133,5 @@ class _SideLattice:
             step = math.copysign(nudge(*statement.domain[name]), centre - side)
             lines = {**self._lines, name: np.sort([side + step, centre])}
             self._lattices[id(fields)] = LatticeTerms(statement, fields, [lines[own] for own in statement.coordinates])
-        return self._lattices[id(fields)].values(expression).take(int(side > centre), statement.coordinates.index(name))
+        values = self._lattices[id(fields)].values(expression)
+        return values.take([int(side > centre)], statement.coordinates.index(name))
