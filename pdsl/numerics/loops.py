@@ -204,7 +204,8 @@ def _python_source(listing: native.Listing) -> str:
 @lru_cache(maxsize=256)
 def _bound(source: str, device: str) -> Callable[..., float]:
     """The function of that text, with numpy's operations, or with torch's if there is a device."""
-    scope = {"__builtins__": {}, "inf": np.inf, "nan": np.nan}
+    # torch imports some of its parts late, through the calling frame. The text itself names no builtin.
+    scope = {"__builtins__": {"__import__": __import__}, "inf": np.inf, "nan": np.nan}
     scope |= _torch_library(device) if device else _numpy_library()
     exec(compile(source, "<loop>", "exec"), scope)
     return scope["loop"]  # type: ignore[return-value]

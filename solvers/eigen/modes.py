@@ -19,7 +19,7 @@ from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.point import Point
 from pdsl.compiler.table_spans import check_table_spans
 from pdsl.fields.base import Field
-from pdsl.language.errors import ConvergenceError, ProblemError
+from pdsl.language.errors import ConvergenceError, ProblemError, TimeLimitError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
 from pdsl.numerics.threads import one_blas_thread
@@ -89,7 +89,7 @@ def checked_modes(
         raise run.failure(str(stall)) from None
     except OutOfTime as late:
         reason = str(late) or f"It ran out of its {task.deadline - task.began:g} s."
-        raise run.failure(f"{reason} Allow a larger max_seconds.") from None
+        raise TimeLimitError(str(run.failure(f"{reason} Allow a larger max_seconds."))) from None
     except MemoryError:
         raise run.failure("It ran out of memory. Free some.") from None
 

@@ -143,7 +143,12 @@ class _Ray:
         )
 
     def _field_size(self, field: str) -> Floats:
-        """What the conditions make of a field over each distance, or 1 if they give it no size."""
+        """What the conditions make of a field over each distance, or 1 if they give it no size.
+
+        A constant that is to be found has the size of its guess.
+        """
+        if not self.statement.fields[field] and self.statement.guess.get(field, 0) != 0:
+            return np.asarray(self.sizes([self.statement.guess[field]])[0])
         size = np.zeros_like(_DISTANCES)
         for condition in self.statement.conditions:
             used = jet_variables(condition.residual)

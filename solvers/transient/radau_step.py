@@ -218,7 +218,8 @@ class RadauStepSolver:
             return found
 
         # A ramp, or the distance from a pole, is far narrower than a step's tolerance, and must be settled too.
-        narrow = [part for part in (self.ramps, *((self.poles, self.branches) if near_a_pole else ())) if part]
+        branches = self.branches if near_a_pole or not self.system.plan.grid else None
+        narrow = [part for part in (self.ramps, self.poles if near_a_pole else None, branches) if part]
         changing = self.exact and not self.constant and (self._rate > _EXACT_RATE or bool(narrow))
         refreshes = iter(_REFRESHES if changing else ())
         if not self.constant and (self._rate > _REUSABLE_RATE or self._step != step):
@@ -227,6 +228,9 @@ class RadauStepSolver:
         expected = max(self._rate, math.ulp(1.0)) ** _RATE_DISTRUST if is_predictable else 1.0
         try:
             stages = solve_stages(correct, guess, size, aim, expected)
+            if stages and branches:  # the other fields' quick convergence may have hidden a root that is still moving
+                refreshes = iter(_REFRESHES if changing else ())
+                stages = solve_stages(correct, stages.increments, size, aim, expected)
         except np.linalg.LinAlgError:
             stages = None
         self._rate = stages.rate if stages else 1.0

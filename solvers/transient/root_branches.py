@@ -4,6 +4,8 @@ The roots of H*(H - d) = 1e-14 come within 2e-7 of each other as d passes zero, 
 came. A step would take the wrong one for the smooth continuation. But along one root the Jacobian of the algebraic
 equations is regular, so its determinant keeps its sign: Kunkel and Mehrmann, Differential-Algebraic Equations (EMS,
 2006), chapter 4. Where the sign changes between two nodes, the steps close in on that place until they see the bend.
+From then on each step may change the determinant only by a modest factor, so that a root which falls through many
+decades beside others, as in the titration of a weak acid, keeps its leading digits.
 
 An algebraic field has no derivative in its equation. A block is a set of those whose equations are coupled. A step's
 nodes are its start and its stages, and a `Point` holds the states at those as one batch. Sites are the points in space
@@ -17,15 +19,18 @@ from functools import lru_cache
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
-from sympy import Expr
+from sympy import Expr, Tuple, ordered
 
 from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import If, JetVariable, jet_variables, nonlocal_terms, partial
+from pdsl.numerics.bisection import Flags
 from pdsl.solvers.discretisation.interface import Discretisation
 
 _LARGEST_BLOCK = 200  # fields. Beyond it a determinant costs more than the step, and the roots are not followed.
+_MOST_CHANGE = np.log(10)  # of the logarithm of a determinant within a step, once roots have come close
+_SETTLING = 100.0  # weighs a determinant's change in an iteration, which then settles it to a thousandth
 
 
 @dataclass(frozen=True)
@@ -36,6 +41,7 @@ class _Block:
     entries: tuple[Expr, ...]
     rows: tuple[int, ...]
     columns: tuple[int, ...]
+    levels: tuple[Expr, ...]  # of the switches in the entries, across which the determinant may jump
 
 
 class RootBranches:
@@ -43,26 +49,44 @@ class RootBranches:
 
     def __init__(self, system: Discretisation) -> None:
         self._blocks = [
-            (block, group.sampler(block.entries))
+            (block, group.sampler(block.entries), group.sampler(block.levels) if block.levels else None)
             for group in ([] if system.linear else system.site_groups)
             for block in _nonlinear_blocks(system.plan, group.fields)
         ]
-        self.fields = [name for block, _ in self._blocks for name in block.fields]
+        self.fields = [name for block, *_ in self._blocks for name in block.fields]
+        self._has_come_close = False
+        self._may_take_decades = not system.plan.grid  # on a grid some site is always in a bend
         self._signs: list[Floats] = []  # of each block's determinants, on the root that the steps have followed
 
     def __bool__(self) -> bool:
         return bool(self._blocks)
 
     def share(self, nodes: Point, places: Floats) -> float:
-        """The fraction of a step at which a determinant first changes sign, or one. `places` are those of the nodes."""
+        """The fraction of a step at which a determinant first changes sign or changes too much, or one.
+
+        `places` are those of the nodes.
+        """
         share = 1.0
         determinants = list(self._determinants(nodes))
         self._signs = [signs[0] for signs, _ in determinants]
-        for signs, logarithms in determinants:
-            gaps, sites = np.nonzero(signs[:-1] * signs[1:] < 0)
+        for (signs, logarithms), is_smooth in zip(determinants, self._smooth_gaps(nodes)):
+            gaps, sites = np.nonzero((signs[:-1] * signs[1:] < 0) & is_smooth)
             within = 1 / (1 + np.exp(logarithms[gaps + 1, sites] - logarithms[gaps, sites]))
             share = min(share, (places[gaps] + within * np.diff(places)[gaps]).min(initial=1.0))
+            self._has_come_close |= bool(len(gaps))
+            if self._has_come_close and self._may_take_decades and np.all(is_smooth):
+                changes = np.maximum.accumulate(np.abs(logarithms - logarithms[0]).max(axis=1))
+                if _MOST_CHANGE < changes[-1] < np.inf:
+                    share = min(share, np.interp(_MOST_CHANGE, changes, places))
         return float(share)
+
+    def _smooth_gaps(self, nodes: Point) -> Iterator[Flags]:
+        """For each block, as (gaps between nodes, sites): where it meets no switch, at which no step could close in."""
+        count = len(nodes.states[0])
+        for *_, sampler in self._blocks:
+            levels = [np.broadcast_to(own, (count, *sampler.shape)) for own in sampler.values(nodes)] if sampler else []
+            sides = np.reshape(levels, (len(levels), count, -1 if levels else 1)) > 0
+            yield (sides[:, :-1] == sides[:, 1:]).all(axis=0)
 
     def moved(self, before: Point, after: Point) -> float:
         """The largest relative change of a determinant between two points, by which a step's iteration is judged."""
@@ -70,7 +94,7 @@ class RootBranches:
         for (old_signs, old), (signs, new) in zip(self._determinants(before), self._determinants(after)):
             changes = np.abs(old_signs * signs * np.exp(old - new) - 1)
             largest = max(largest, float(np.max(changes, initial=0.0, where=np.isfinite(changes))))
-        return largest
+        return _SETTLING * largest if self._may_take_decades else largest
 
     def is_on_the_same_root(self, point: Point) -> bool:
         """Whether the determinants have the signs that they had in the last step, if there was one on this mesh."""
@@ -79,7 +103,7 @@ class RootBranches:
     def _determinants(self, point: Point) -> Iterator[tuple[Floats, Floats]]:
         """Each block's signs and logarithms of the determinant, as (batch, sites)."""
         count = len(point.states[0])
-        for block, sampler in self._blocks:
+        for block, sampler, _ in self._blocks:
             size = len(block.fields)
             matrices = np.zeros((count, *sampler.shape, size, size))
             for row, column, values in zip(block.rows, block.columns, sampler.values(point)):
@@ -122,12 +146,14 @@ def _is_pointwise(plan: Plan, name: str, without_rates: set[str]) -> bool:
 def _block(plan: Plan, names: Sequence[str]) -> _Block:
     """The Jacobian of these fields' equations by these fields."""
     places = [(i, j) for i, name in enumerate(names) for j, other in enumerate(names) if other in _held(plan, name)]
-    entries = (partial(plan.fields[names[i]].residual, JetVariable(names[j]).symbol) for i, j in places)
+    entries = tuple(partial(plan.fields[names[i]].residual, JetVariable(names[j]).symbol) for i, j in places)
     rows, columns = zip(*places)
-    return _Block(tuple(names), tuple(entries), rows, columns)
+    levels = dict.fromkeys(switch.args[0] for switch in ordered(Tuple(*entries).atoms(If)))
+    return _Block(tuple(names), entries, rows, columns, tuple(levels))
 
 
 def _has_branches(block: _Block) -> bool:
-    """Whether the block is smooth and nonlinear. At a switch a determinant may jump, and no step could close in."""
-    is_nonlinear = any(jet.field in block.fields for entry in block.entries for jet in jet_variables(entry))
-    return is_nonlinear and not any(entry.has(If) for entry in block.entries)
+    """Whether the block is nonlinear in its own fields, apart from any switch between linear pieces."""
+    held = ((entry, jet) for entry in block.entries for jet in jet_variables(entry) if jet.field in block.fields)
+    slopes = (partial(entry, jet.symbol) for entry, jet in held)
+    return any(slope != 0 for slope in slopes)

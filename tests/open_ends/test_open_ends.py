@@ -174,3 +174,11 @@ def test_a_fit_and_a_batch_reach_far_out():
     assert fitted["u"].read(x=1000).error < 1e-3
     batch = problem("u'' = k*u", conditions, parameters={"k": 1}).solve_batch({"k": [0.01, 100]}, {"x": [0.1, 50]})
     assert batch["u"].numpy() == approx(np.exp(-np.outer([0.1, 10], [0.1, 50])), abs=1e-4)
+
+
+def test_a_constant_that_an_integral_fixes_sets_the_length_and_is_no_eigenvalue():
+    equations = ["G*n' + n/1800 = 0", "1050*integral(n*L^3, L, 0, inf) = 150"]
+    guess = {"G": 5e-8, "n": "5e12*exp(-L/1e-4)"}
+    keys = {"domain": {"L": [0, "inf"]}, "fields": {"n": ["L"], "G": []}, "guess": guess}
+    solution = Problem(**keys, equations=equations, conditions="n(0) = 1e20*G").solve()
+    assert solution["G"]() * 1e7 == pytest.approx((150 / 6300e20 / 1800**4) ** 0.2 * 1e7, rel=1e-4)

@@ -63,3 +63,12 @@ def test_the_tip_of_a_cone_on_an_axis_is_not_smooth(cavity, is_smooth):
         conditions=["T = 1 on cavity", "T = 0 on box where z >= 2", "dn(T) = 0 on box where z < 2"],
     ).solve(tol=1e-3)
     assert (power_at(solution, 0, 1) > 0) == is_smooth
+
+
+@pytest.mark.slow
+def test_a_peak_where_cells_meet_is_within_its_error():
+    region = {"sheath": "x^2 + y^2 < 0.02^2", "core": "(x - 0.0145)^2 + y^2 > 0.005^2"}
+    keys = {"domain": {"x": [-0.02, 0.02], "y": [-0.02, 0.02]}, "fields": "V", "equations": "laplace(V) = 0"}
+    solution = Problem(**keys, region=region, conditions=["V = 11e3 on core", "V = 0 on sheath"]).solve()
+    peak = solution["norm(grad(V))"].max()
+    assert abs(peak.value - 22_823_513.8) <= peak.error < 2e4  # the field in the gap, by bipolar coordinates

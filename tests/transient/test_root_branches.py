@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
+from sympy import Symbol
 
 from pdsl import Problem
 
@@ -48,3 +50,22 @@ def test_a_root_that_is_alone_may_pass_where_its_slope_changes_sign():
     )
     value = problem.solve()["z"](t=2)
     assert value == pytest.approx(1, abs=1e-5)
+
+
+@pytest.mark.parametrize("balance", ["H*(H - min(acid, 5)) = 1e-14", "H*(H - acid) = 1e-14 + max(H - 5, 0)^2"])
+def test_a_switch_elsewhere_in_the_equation_changes_nothing(balance):
+    assert titration(balance, -0.07, 0.1)["H"](t=3) == pytest.approx(0, abs=1e-6)
+
+
+@pytest.mark.slow
+def test_phosphoric_acid_is_followed_through_ten_decades():
+    def excess(h, sodium):
+        k1, k2, k3 = 7.1e-3, 6.3e-8, 4.5e-13
+        anions = (k1 * h**2 + 2 * k1 * k2 * h + 3 * k1 * k2 * k3) / (h**3 + k1 * h**2 + k1 * k2 * h + k1 * k2 * k3)
+        return h + sodium - KW / h - 0.05 * anions
+
+    balance = f"{excess(Symbol('H'), Symbol('acid'))} = 0".replace("**", "^")
+    solution = titration(balance, 0.047, 0)
+    for time in (1, 2.1, 2.2, 3):
+        acidity = brentq(lambda ph, sodium: excess(10**-ph, sodium), 0, 14, (0.047 * time,))
+        assert solution["-log10(H)"](t=time) == pytest.approx(acidity, abs=0.01)

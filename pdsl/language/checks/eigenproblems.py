@@ -95,7 +95,8 @@ def _check_no_field_is_an_eigenvalue(statement: Statement) -> None:
     if not all(is_homogeneous(statement, equation, constants) for equation in equations):
         return
     # One condition for each constant may set the mode's size.
-    if sum(not is_homogeneous(statement, condition, constants) for condition in statement.conditions) <= len(constants):
+    constraints = [relation for relation in statement.relations if relation not in equations]
+    if sum(not is_homogeneous(statement, relation, constants) for relation in constraints) <= len(constants):
         equation, name = factors[0]
         raise ProblemError(
             f"{name} is an eigenvalue here. Take it out of 'fields', add 'eigenvalue: {name}', and remove any "

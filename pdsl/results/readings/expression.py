@@ -269,9 +269,9 @@ class SolvedExpression:
         # The companion's own peak shows the error of rival peaks too, and that of a curved edge's place.
         theirs = highest_on_mesh(replace(section, fields=self.solution.companion)) if self.solution.companion else None
         gap = self.solution.report.factor * abs(theirs[1] - found[1]) if theirs else 0.0
-        return replace(
-            reading, value=sign * found[1], error=max(reading.error, gap) if np.isfinite(reading.error) else np.inf
-        )
+        # Where cells meet, a slope has a value in each. The search finds the highest, and the reading may be another.
+        error = max(reading.error, gap) + abs(sign * found[1] - reading.value)
+        return replace(reading, value=sign * found[1], error=error if np.isfinite(error) else np.inf)
 
     def _peak(self, sign: int, section: Section, place: Mapping[str, float]) -> Reading:
         """The reading at the place of an extreme.
