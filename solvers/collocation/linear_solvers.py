@@ -169,7 +169,8 @@ class GridSolver(LinearSolver):
             return SolverKind.DIRECT
         if not _all_equispaced(system):
             longest = max(size for shape in system.shapes.values() for size in shape)
-            if len(system.plan.grid) == 1 or (longest > _LONG_AXIS and self._fits(system, shifts)):
+            is_on_lines = all(len(shape) <= 1 for shape in system.shapes.values())  # as the two phases of a rod are
+            if is_on_lines or (longest > _LONG_AXIS and self._fits(system, shifts)):
                 return SolverKind.DIRECT
         if (average := self._average(system)) is None:
             return SolverKind.DIRECT
