@@ -2,8 +2,11 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import brentq
+from scipy.special import erf, erfc
 
 from pdsl import ConvergenceError, Problem
+from pdsl.solvers.transient.step_size import StepSizeController
 
 
 def solve(span, equations, conditions, fields="u"):
@@ -51,3 +54,30 @@ def test_a_brief_crossing_of_a_threshold_counts(gap):
     equations = ["u'' = -u", f"w' = if(u > 1 - {gap}, 1, 0)"]
     solution = solve([0, 10], equations, ["u(0) = 0", "u'(0) = 1", "w(0) = 0"], ["u", "w"])
     assert solution["w"](t=10) == pytest.approx(4 * np.arccos(1 - gap), rel=3e-4)
+
+
+def test_a_smooth_cycle_takes_few_steps_and_keeps_its_invariant():
+    solution = Problem.load("lotka_volterra").solve("fd", tol=1e-7)
+    r, p = (solution[name](t=np.linspace(0, 10, 500)) for name in "rp")
+    assert np.ptp(0.02 * r - 1.06 * np.log(r) + 0.04 * p - 2 * np.log(p)) < 1e-7
+    assert solution.report.details["steps"] < 20
+
+
+@pytest.mark.parametrize("follows_a_break", [False, True])
+def test_a_step_whose_error_has_no_value_is_cut(follows_a_break):
+    assert 0 < StepSizeController(8, 1.0, wary=False).after_rejection(0.1, np.nan, follows_a_break) < 0.05
+
+
+@pytest.mark.slow
+def test_neumanns_solidification_of_a_warm_liquid():
+    def imbalance(rate):
+        return np.exp(-(rate**2)) * (1 / erf(rate) - 1 / erfc(rate)) - rate * np.sqrt(np.pi)
+
+    problem = Problem(
+        domain={"x": [0, "s(t)"], "y": ["s(t)", "inf"], "t": [0, 1]},
+        fields={"u": ["x", "t"], "v": ["y", "t"], "s": ["t"]},
+        equations=["u_t = u_xx", "v_t = v_yy", "s' = u_x(s(t), t) - v_y(s(t), t)"],
+        conditions=["u(0, t) = -1", "u(s(t), t) = 0", "v(s(t), t) = 0", "v(inf, t) = 1", "v(y, 0) = 1", "s(0) = 0"],
+    )
+    front = problem.solve(tol=1e-2, max_seconds=300)["s"](t=1)
+    assert front == pytest.approx(2 * brentq(imbalance, 0.01, 2), rel=1e-3)
