@@ -21,7 +21,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import torch
 from torch import Tensor
 
-from pdsl.numerics.gram import add_lower_gram
+from pdsl.numerics.gram import add_lower_gram, inverse_of_lower
 
 State = TypeVar("State", covariant=True)
 
@@ -185,14 +185,7 @@ class DampedNormalEquations:
     def _inverse(self, damping: float) -> Callable[[Tensor], Tensor]:
         """Factors the damped Gram matrix, and returns its inverse. If that fails the results are zero, and no gain."""
         self._gram.diagonal().copy_(self._diagonal + damping * self._diagonal.sum())
-        factor, failed = torch.linalg.cholesky_ex(self._gram)
-        sound = failed == 0
-
-        def inverse(vector: Tensor) -> Tensor:
-            half = torch.linalg.solve_triangular(factor, vector[:, None], upper=False)
-            return torch.linalg.solve_triangular(factor.T, half, upper=True)[:, 0] * sound
-
-        return inverse
+        return inverse_of_lower(self._gram)
 
 
 def _on_host(iterates: Iterator[tuple[Tensor, Tensor]], is_cpu: bool) -> Iterable[tuple[Tensor, list[float]]]:

@@ -117,6 +117,11 @@ class AdaptiveCollocation:
         found = corners(residuals.statement, breaks(whole), formulation.joints, fresh) + outline_points(whole)
         return cls(residuals, random, found, bool(formulation.trials), formulation.features, formulation.peak_searches)
 
+    def inherit(self, other: "AdaptiveCollocation") -> None:
+        """Oversamples every relation nearly as much as another window did its most overfitted one."""
+        factor = max(1.0, max(other._oversampling.values()) / _OVERSAMPLING)
+        self._oversampling = dict.fromkeys(self._oversampling, factor)
+
     def placement(self, name: str, term: Term) -> UnitPlacement:
         """What places the units of one term of a field."""
         return UnitPlacement.of(self.statement, name, term, self.residuals.device)

@@ -28,6 +28,7 @@ from pdsl.solvers.neural.window_fit import Round, Termination, UnitBudget, Windo
 from pdsl.solvers.neural.windows import TimeWindow, WindowSchedule, base_after
 
 _STEPS_IN_A_ROUND = 15  # so that drawing and testing cost little beside them
+_STEPS_ON_TRIAL = 8  # on points that are not yet known to be enough: further steps might only overfit them
 _OVERSHOOT = 0.6  # of the target: a round ends there, since fresh points show a little more
 _FIRST_DAMPING = 0.03  # times the squared residual, which is about where the damping settles
 _DAMPING_BOUNDS = (3e-15, 3e-5)  # on that
@@ -77,6 +78,11 @@ class DenseFit(WindowFit):
         self._density = _WARM_DENSITY if is_warm else _DENSITIES[0]
         self._remedies = 0
         self._remedied_at = 0  # the number of rounds before the last remedy
+
+    def inherit(self, last: "DenseFit") -> None:
+        """Starts with nearly as many points as the last fit proved to need. Fewer would undo its training."""
+        self._density = max(self._density, last._density / _DENSER)
+        self._points.inherit(last._points)
 
     @property
     def work(self) -> float:
@@ -148,7 +154,8 @@ class DenseFit(WindowFit):
         residual = linear.norm
         before = model
         points.adapt(batch, linear, trained)
-        if residual > _OVERFITTED * trained:
+        is_overfitted = residual > _OVERFITTED * trained
+        if is_overfitted:
             self._density = min(_DENSITIES[1], _DENSER * self._density)
         if self._is_stuck or self._wants_widening(model, target):
             model = self._remedied(model)
@@ -169,7 +176,7 @@ class DenseFit(WindowFit):
             batch = thinned(batch, shares, points.active + _SPARE_ROWS, points.random)
         objective = Objective(model, batch)
         weights = model.weights
-        for _ in range(_STEPS_IN_A_ROUND):
+        for _ in range(_STEPS_ON_TRIAL if is_overfitted or trained == inf else _STEPS_IN_A_ROUND):
             self._task.tick(f"step {next(self._steps)}, residual {history[-1]:.1e}")
             weights, loss = self._levenberg.step(objective, weights)
             residual = loss**0.5
@@ -224,6 +231,7 @@ class DenseMarch(WindowMarch):
         super().__init__(formulation, task)
         self._options = options
         self._steps = count()
+        self._last_fit: DenseFit | None = None
 
     def _models(self, points: AdaptiveCollocation) -> DenseModels:
         return DenseModels(self.formulation, self._options, points.statement, self._random, self._task)
@@ -232,7 +240,11 @@ class DenseMarch(WindowMarch):
         # Once halving has failed to help, the difficulty lies in space, and only patience can mend that.
         hasty = schedule.control.wary or not schedule.control.idle_work
         is_warm = bool(schedule.done or schedule.pending[0].model)
-        return DenseFit(points, self._models(points), self._steps, hasty, is_warm)
+        fit = DenseFit(points, self._models(points), self._steps, hasty, is_warm)
+        if is_warm and self._last_fit:
+            fit.inherit(self._last_fit)
+        self._last_fit = fit
+        return fit
 
     def _starting_model(self, points: AdaptiveCollocation, window: TimeWindow, done: Sequence[TimeWindow]) -> Model:
         models = self._models(points)

@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from pdsl.numerics.gradient_descent import GradientOptimiser
-from pdsl.numerics.gram import gram
+from pdsl.numerics.gram import add_lower_gram, gram, inverse_of_lower
 from pdsl.numerics.levenberg import Levenberg
 from pdsl.numerics.subsets import RidgeQR
 
@@ -77,3 +77,16 @@ def test_descent_lowers_the_loss(name, steps, reached):
     for _ in range(steps):
         weights = descent.step(lambda w: problem.residual(w).square().mean())
     assert problem.residual(weights).square().mean() < reached
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("by_rows", [True, False])
+def test_a_summed_gram_matrix_is_inverted_with_either_library(monkeypatch, threads, by_rows):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    matrix = torch.tensor(np.random.default_rng(0).normal(size=(30, 5)))
+    matrix = matrix if by_rows else matrix.T.contiguous().T
+    total = torch.eye(5, dtype=torch.float64)
+    add_lower_gram(total, matrix)
+    solution = inverse_of_lower(total)(matrix[0])
+    torch.testing.assert_close(solution + matrix.T @ (matrix @ solution), matrix[0])
+    assert not inverse_of_lower(-total)(matrix[0]).any()
