@@ -13,6 +13,7 @@ from collections.abc import Callable, Sequence
 from copy import copy
 from dataclasses import dataclass
 from functools import cache, cached_property
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -45,7 +46,7 @@ class Radau:
         self.nodes: Nodes = (-1.0, *map(float, roots[:-1]), 1.0)
         self.fractions = (np.array(self.nodes[1:]) + 1) / 2
         # Maps increments to the slopes at the stages, in a step of length one.
-        self.derivative = 2 * basis(self.nodes, np.array(self.nodes[1:]), 1)[:, 1:]
+        self.derivative = _differentiation_matrix([0.0, *self.fractions])[1:, 1:]
         # The weights that extrapolate values at the stages to the step's start.
         self.back_to_start = basis(self.nodes[1:], np.array([-1.0]))[0]
         values, vectors = np.linalg.eig(self.derivative)
@@ -134,6 +135,23 @@ class Radau:
         sizes[:-1] = np.maximum(sizes[:-1], sizes[1:])
         kept = int(sizes.argmin())
         return ahead[:, :kept] @ series[:kept]
+
+
+def _differentiation_matrix(points: Sequence[float]) -> Floats:
+    """The slopes of the Lagrange polynomials at their own points, by the barycentric formula in exact arithmetic.
+
+    An error in an entry would bias every step of every pass alike, and so not show in their difference.
+    """
+    scale = max(point.as_integer_ratio()[1] for point in points)
+    places = [int(point * scale) for point in points]
+    products = [prod(place - other for other in places if other != place) for place in places]
+    matrix = np.empty((len(places), len(places)))
+    for row, (place, own) in enumerate(zip(places, products)):
+        for column, (other, theirs) in enumerate(zip(places, products)):
+            if column != row:
+                matrix[row, column] = scale * own / (theirs * (place - other))
+        matrix[row, row] = scale * sum(own // (place - other) for other in places if other != place) / own
+    return matrix
 
 
 # The method for a number of stages, built only once.

@@ -81,3 +81,15 @@ def test_neumanns_solidification_of_a_warm_liquid():
     )
     front = problem.solve(tol=1e-2, max_seconds=300)["s"](t=1)
     assert front == pytest.approx(2 * brentq(imbalance, 0.01, 2), rel=1e-3)
+
+
+@pytest.mark.parametrize("rate", [16, 20, 26])
+def test_passes_share_no_bias_that_an_unstable_solution_amplifies(rate):
+    seed = np.exp(-rate)
+    problem = Problem(
+        domain={"t": [0, 1]}, fields="u", equations=f"u' = {rate}*(u - sin(t)) + cos(t)", conditions=f"u(0) = {seed}"
+    )
+    tol = 0.1 * np.finfo(float).eps / seed
+    times = np.linspace(0, 1, 400)
+    truth = np.sin(times) + seed * np.exp(rate * times)
+    assert np.sqrt(np.mean((problem.solve("fd", tol=tol)["u"](t=times) - truth) ** 2)) < tol * truth.std()
