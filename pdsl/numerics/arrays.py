@@ -31,7 +31,7 @@ def broadcast(values: Array, shape: Sequence[int], reference: Array) -> Array:
     """An array or a number in that shape, without a copy, as the same kind of array as `reference`."""
     if isinstance(reference, np.ndarray):
         if isinstance(values, float):  # this is what `broadcast_to` returns, at a fifth of its cost
-            return np.ndarray(shape, float, np.float64(values), strides=(0,) * len(shape))  # type: ignore[arg-type]
+            return np.ndarray(shape, float, np.float64(values), strides=(0,) * len(shape))
         return values if np.shape(values) == tuple(shape) else np.broadcast_to(values, shape)
     return (values if hasattr(values, "expand") else reference.new_full((), values)).expand(*shape)
 
