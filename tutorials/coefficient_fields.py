@@ -5,7 +5,7 @@
 `protocol` is both of the paper's cases at a step of 1, with 0 and 5% noise; `table` is all 24 of its settings. Of
 10,000 frames, 9,000 train and the rest test. Noise multiplies the boundary values of u and r. Errors are ratios of
 norms against the clean values: of u over the forecast (case 1) or at its 100th frame (case 2), and of r.
-`curve` trains the paper's recipe on case 1 at 5% noise, once for each number of `--steps`.
+`curve` trains the paper's recipe on case 1 at 5% noise, and tests it after each number of `--steps`.
 
 Ours: the widths, the kernel sizes and λ = 10; in case 1 r is multiplied by C, without which its u is no solution; the
 training frames are cut into 45 pieces, some of which validate; and training ends on a budget, not after 200 epochs.
@@ -14,6 +14,8 @@ Every sample of the protocol has the same r, and its u is nearly linear in time.
 line already do well, and stand beside the networks: at 5% noise the mean label gives r better than any of them.
 `unseen` has a new r in every run.
 """
+
+from pathlib import Path
 
 import numpy as np
 import xarray
@@ -98,12 +100,18 @@ def protocol(number, dt, noise, methods, train, grid):
 
 
 def learning_curve(counts, grid, output):
+    """One training, which is interrupted after each count of steps, tested, and resumed from its checkpoint."""
     rows = []
-    for steps in counts:
+    for steps in sorted(counts):
+
+        def interrupt(progress, steps=steps):
+            if progress.activity.startswith(f"step {steps:,},"):
+                raise KeyboardInterrupt
 
         def train(name, problem, method, steps=steps, **settings):
-            path = output / f"{name}_{method}_{grid}_{steps}.nc"
-            return kept_identifier(path, problem, method, window=WINDOW, steps=steps, max_seconds=1e6, **settings)
+            stem = output / f"{name}_{method}_{grid}_{max(counts)}"
+            settings |= {"window": WINDOW, "steps": max(counts), "max_seconds": 1e6, "checkpoint": f"{stem}.nc"}
+            return kept_identifier(Path(f"{stem}_at_{steps}.nc"), problem, method, progress=interrupt, **settings)
 
         rows.append([steps, *protocol(1, 1, 0.05, ["convlstm-paper"], train, grid)[-1][2:]])
     return rows
@@ -142,7 +150,7 @@ def unseen(train, grid, runs, picture):
     return rows, ratio
 
 
-def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(10, 40, 160)):
+def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(200, 400, 800, 1200, 1800)):
     grid, results = 12 if quick else 64, {}
 
     def train(name, problem, method, **settings):
@@ -166,7 +174,7 @@ def main(quick, output, studies=("protocol", "unseen"), seconds=600, steps=(10, 
         print_table("The paper's protocol", ["setting", "method", "u", "r", "trained, s"], results["protocol"])
     if "curve" in studies:
         results["curve"] = learning_curve(steps, grid, output)
-        print_table("The paper's recipe", ["steps", "u", "r", "trained, s"], results["curve"])
+        print_table("The paper's recipe", ["steps", "u", "r", "more training, s"], results["curve"])
     return results
 
 
@@ -174,5 +182,5 @@ if __name__ == "__main__":
     parser = options(__doc__)
     parser.add_argument("--study", nargs="+", choices=["protocol", "table", "curve", "unseen"], dest="studies")
     parser.add_argument("--seconds", type=float, help="for each training; `unseen` takes three times that")
-    parser.add_argument("--steps", type=int, nargs="+", help="of the trainings in `curve`")
+    parser.add_argument("--steps", type=int, nargs="+", help="after which `curve` tests")
     main(**{name: value for name, value in vars(parser.parse_args()).items() if value is not None})

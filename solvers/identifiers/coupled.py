@@ -14,6 +14,7 @@ them.
 
 import math
 from abc import abstractmethod
+from functools import partial
 
 import numpy as np
 import torch
@@ -92,14 +93,16 @@ class Coupled(FrameLearner):
 
 
 class PaperCoupled(Coupled):
-    """Each output of the forward network goes to the inverse one, and both losses are summed over the rounds."""
+    """Each output of the forward network goes to the inverse one. Each has its own loss, summed over the rounds."""
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator, skips: bool = True) -> None:
         """Builds both networks, with weights drawn from `generator`. `skips` joins each encoder to its decoder."""
         super().__init__(design, recipe)
         fields = len(design.layout.fields)
-        self.forward_network = EncoderDecoder(generator, self.grid, fields, fields, recipe.widths, skips)
-        self.inverse_network = EncoderDecoder(generator, self.grid, fields, len(design.outputs), recipe.widths, skips)
+        # All weights start from a normal distribution. An output layer of zeros takes Adam many steps to grow.
+        network = partial(EncoderDecoder, generator, self.grid, widths=recipe.widths, skips=skips, output_gain=1.0)
+        self.forward_network = network(fields, fields)
+        self.inverse_network = network(fields, len(design.outputs))
 
     @property
     def step_seconds(self) -> float:
@@ -119,7 +122,8 @@ class PaperCoupled(Coupled):
 
     def _inverted(self, images: Tensor) -> tuple[Tensor, Tensor]:
         """The inverse network's map of each output for each window of a roll-out, and its features."""
-        maps, features = self.inverse_network(images.reshape(-1, self.design.window, *images.shape[2:]))
+        windows = images.detach().reshape(-1, self.design.window, *images.shape[2:])  # its loss trains it alone
+        maps, features = self.inverse_network(windows, last_only=True)
         return self.as_frames(maps[:, -1].unflatten(0, (len(images), -1))), features
 
     def forecast(self, frames: Tensor, rounds: int, starts: Tensor, estimates: Tensor | None) -> Tensor:

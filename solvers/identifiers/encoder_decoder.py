@@ -62,11 +62,12 @@ class EncoderDecoder(nn.Module):
         outputs: int,
         widths: Sequence[int],
         skips: bool = True,
+        output_gain: float = 0.0,
     ) -> None:
         """Builds a stage for each width after the first. A stage halves the grid, rounding up.
 
         On the way back, `raisers` double the grid and `mixers` convolve the result. An encoder stage is the twin of the
-        decoder stage on the same grid.
+        decoder stage on the same grid. With no `output_gain`, the untrained network gives zero.
         """
         super().__init__()
         dimensions = len(grid)
@@ -91,13 +92,17 @@ class EncoderDecoder(nn.Module):
         )
         self.mixers = nn.ModuleList(convolution(w, w, 3 if stage else 1) for stage, w in enumerate(widths[:-1]))
         self.lift = convolution(inputs, widths[0], 1) if skips else None
-        self.last = SpatialConvolution(generator, dimensions, widths[0], outputs, 1, gain=0.0)
+        self.last = SpatialConvolution(generator, dimensions, widths[0], outputs, 1, gain=output_gain)
 
-    def forward(self, sequence: Tensor) -> tuple[Tensor, Tensor]:
-        """The output sequence, and as features the spatial means of each encoder cell's last hidden state."""
+    def forward(self, sequence: Tensor, last_only: bool = False) -> tuple[Tensor, Tensor]:
+        """The output sequence, and as features the spatial means of each encoder cell's last hidden state.
+
+        With `last_only` the sequence is its last step, which spares most of the work on the full grid.
+        """
         batch, steps = sequence.shape[:2]
         values = sequence.transpose(0, 1).flatten(0, 1).float().contiguous(memory_format=torch.channels_last)
-        twins = [self.lift(values) if self.lift else values]
+        wanted = slice(-batch if last_only else 0, None)
+        twins = [self.lift(values[wanted]) if self.lift else values]
         states = []
         for encoder, cell in zip(self.encoders, self.encoder_cells):
             values, state = cell(encoder(values), steps)
@@ -105,10 +110,11 @@ class EncoderDecoder(nn.Module):
             states.append(state)
         for stage in reversed(range(len(states))):
             values, _ = self.decoder_cells[stage](values, steps, states[stage] if self.skips else None)
+            values = values if stage else values[wanted]
             nx, ny = self.grids[stage]
             if not (self.skips or stage):
                 values = functional.interpolate(values, (nx, ny))
             values = self.mixers[stage](self.raisers[stage](values)[:, :, :nx, :ny].relu())
             values = (values + twins[stage] if self.skips else values).relu()
         features = torch.cat([hidden.mean((2, 3)) for _, hidden in states], 1)
-        return self.last(values).unflatten(0, (steps, batch)).transpose(0, 1), features
+        return self.last(values).unflatten(0, (-1, batch)).transpose(0, 1), features
