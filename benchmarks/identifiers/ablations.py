@@ -90,16 +90,22 @@ def waves(options):
     )
     settings = {"dt": 0.005, "grid": options.grid, "tol": 1e-3, **PATIENT}
     identifier = problem.train("convlstm", window=WINDOW, runs=options.runs, steps=options.steps, noise=0, **settings)
-    frames = problem.simulate(runs=NEW_RUNS, seed=1, **settings).u.values[..., None]
+    runs = problem.simulate(runs=NEW_RUNS, seed=1, **settings)
+    frames = runs.u.values[..., None]
     future = frames[:, WINDOW : WINDOW + 90]
     forecasters = {
         "convlstm": identifier,
         "forward network zeroed": zeroed(identifier, "forward_network"),
-        "linear trend alone": zeroed(identifier, "forward_network", "mean_run_gain"),
+        "linear trend alone": zeroed(identifier, "forward_network", "mean_run_gain", "persistence"),
     }
     rows = [
         [name, relative(own.forecast(frames[:, :WINDOW], 90, check=False), future)] for name, own in forecasters.items()
     ]
+    found = identifier.identify(frames[:, :WINDOW])
+    t, x, y = np.meshgrid(runs.t[WINDOW : WINDOW + 90], runs.x, runs.y, indexing="ij")
+    known = (problem.replace(**{name: float(found[name].value[run]) for name in found}) for run in range(NEW_RUNS))
+    solved = [own.solve(tol=1e-3, **PATIENT)["u"](x=x, y=y, t=t)[..., None] for own in known]
+    rows.append(["a solve at the identified values", relative(solved, future)])
     print_table(f"A forecast of 90 frames, {effort(identifier)}", ["by", "error"], rows)
 
 

@@ -4,6 +4,9 @@ A frame is the fields on the grid at one time, a site is a grid point, and a win
 baseline of the next window is a linear extrapolation (the trend), plus what that misses of the mean training run. The
 forward network predicts what the baseline misses, and a roll-out repeats that for some rounds. `answers` are the true
 unknowns, standardised.
+
+Where the trend fails on nonlinear equations, the baseline is persistence: the trend's first frame, held for the window.
+A trend carries each of the network's errors on as a slope, and its own errors are harder to learn than the dynamics.
 """
 
 import math
@@ -12,6 +15,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pdsl.language.eigenvalues import is_linear
 from pdsl.language.symbols import symbol
 from pdsl.solvers.identifiers.coupled import Coupled
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset
@@ -29,6 +33,11 @@ _FORWARD_WEIGHT = 0.3  # in the loss: the estimates matter more than the forecas
 _ROOT_FLOOR = 1e-6  # keeps the slope of a root finite at zero
 _UNTIMED_SHARE = 0.5  # of roll-outs are not told their start, as users may not give one
 
+# From persistence the network learns all but about 4% of the change in so many steps, and from the trend it halves the
+# trend's error. So persistence is the better start if the trend leaves more than about twice that share.
+_STEPS_FOR_PERSISTENCE = 200
+_FAILING_TREND = 0.08
+
 # Seconds that the forward network adds to a training step on a slow core, as measured, for each possible round.
 _ROUND_SECONDS = 0.007
 _SITE_SECONDS = 7e-6
@@ -39,6 +48,8 @@ class PhysicsGuided(GuidedInverse, Coupled):
 
     miss_scales: Tensor
     mean_run_gain: Tensor  # on what the trend misses of the mean run
+    persistence: Tensor  # one if that is the baseline, and else zero. As a number it needs no branch on a device.
+    leads: Tensor  # of each frame of a window, with a mean of one
 
     def __init__(self, design: Design, recipe: Recipe, generator: torch.Generator) -> None:
         """Builds the forward network from the recipe's last four widths. `timed` says whether the data vary in time."""
@@ -48,6 +59,9 @@ class PhysicsGuided(GuidedInverse, Coupled):
         self.timed = any(r.residual.has(time) and time.name not in r.fixed for r in design.statement.relations)
         self.register_buffer("miss_scales", torch.ones(fields, dtype=torch.float64))
         self.register_buffer("mean_run_gain", torch.ones(1, dtype=torch.float64))
+        self.register_buffer("persistence", torch.zeros(1, dtype=torch.float64))
+        leads = torch.arange(1, 2 * design.window, 2, dtype=torch.float64) / design.window
+        self.register_buffer("leads", leads.reshape(-1, *[1] * len(design.layout.frame)), persistent=False)
         self.trend = LinearTrend(design.shape)
         inputs = self.common_channels + len(design.outputs) + fields + 2 * self.timed
         outputs = fields * self.frames_per_step
@@ -59,19 +73,42 @@ class PhysicsGuided(GuidedInverse, Coupled):
         return super().step_seconds + self.rounds * (_ROUND_SECONDS + _SITE_SECONDS * math.prod(self.grid))
 
     def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
-        """Fits the baseline by least squares, and measures the scale of what it misses."""
+        """Fits the baseline by least squares, chooses it or persistence, and measures the scale of what it misses."""
 
-        def pair(part: Split) -> tuple[Tensor, Tensor]:
-            drawn, future = examples.with_future(generator, part, _TREND_WINDOWS, self.design.window)
+        def pair(part: Split, count: int = _TREND_WINDOWS, rounds: int = 1) -> tuple[Tensor, Tensor]:
+            drawn, future = examples.with_future(generator, part, count, rounds * self.design.window)
             return self.standardised(self.tensor(drawn.frames)), self.standardised(self.tensor(future))
 
         super().prepare(examples, generator, steps)
         self.trend.fit(pair("training") for _ in range(np.clip(steps // _STEPS_PER_TREND_BATCH, *_TREND_BATCHES)))
         frames, future = pair("validation")  # since the mean run holds a part of any noise in the training runs
         misses = future - self.trend(frames)
-        usual = self._usual_misses(self._first_frames(frames))
+        firsts = self._first_frames(frames)
+        usual = self._usual_misses(firsts)
         self.mean_run_gain = ((misses * usual).sum() / usual.square().sum()).nan_to_num(0).clamp(0, 1)[None]
-        self.miss_scales = typical_sizes(misses - self.mean_run_gain * usual)
+        is_nonlinear = not all(is_linear(equation.residual) for equation in self.design.statement.equations)
+        if is_nonlinear and steps >= _STEPS_FOR_PERSISTENCE:
+            self.persistence.fill_(self._trend_fails(*pair("validation", self.recipe.batch, self.rounds)))
+        self.miss_scales = typical_sizes(future - self._baseline(frames, firsts))
+
+    def _trend_fails(self, standardised: Tensor, future: Tensor) -> bool:
+        """Whether the error of the trend's own roll-out grows by over `_FAILING_TREND` of what persistence's does."""
+        firsts = self._first_frames(standardised)
+        windows = [standardised]
+        for number in range(self.rounds):
+            windows.append(self._baseline(windows[-1], firsts + number * self.design.window))
+        trend = torch.cat(windows[1:], 1)
+        # The error of the first frame is mostly noise, which neither can help.
+        floor, of_trend, of_persistence = (
+            misses.square().mean().sqrt()
+            for misses in (future[:, :1] - trend[:, :1], future - trend, future - trend[:, :1])
+        )
+        return not of_trend - floor <= _FAILING_TREND * (of_persistence - floor)  # also if the trend overflows
+
+    def _baseline(self, standardised: Tensor, firsts: Tensor) -> Tensor:
+        """The next window without the network, after windows that start at these frames of the mean run."""
+        trend = self.trend(standardised) + self.mean_run_gain * self._usual_misses(firsts)
+        return trend.lerp(trend[:, :1], self.persistence)
 
     def _first_frames(self, standardised: Tensor) -> Tensor:
         """The frame of the mean run at which each window starts."""
@@ -93,8 +130,9 @@ class PhysicsGuided(GuidedInverse, Coupled):
         windows = [self.standardised(frames)]
         maps = self.as_maps(vectors)[:, None]
         firsts = self._first_frames(windows[0])
+        scales = self.miss_scales * (1 + self.persistence * (self.leads - 1))  # what persistence misses grows steadily
         for number in range(rounds):
-            baseline = self.trend(windows[-1]) + self.mean_run_gain * self._usual_misses(firsts)
+            baseline = self._baseline(windows[-1], firsts)
             drift = (baseline[:, -1:] - windows[-1].mean(1, keepdim=True)) / self.change_scales.chunk(2)[0]
             more = [maps, bounded(drift)]
             if self.timed:
@@ -103,7 +141,7 @@ class PhysicsGuided(GuidedInverse, Coupled):
                 more.append(self._uniform_maps(torch.stack([clock, share.isfinite()], 1)))
             misses = self.as_frames(self.forward_network(self._inputs(windows[-1], firsts, *more))[0])
             misses = misses.unflatten(-1, (self.frames_per_step, -1)).movedim(-2, 2).flatten(1, 2)[:, :window]
-            windows.append(baseline + misses * self.miss_scales)
+            windows.append(baseline + misses * scales)
             firsts = firsts + window
         return torch.cat(windows[1:], 1)
 

@@ -1,7 +1,7 @@
-"""Brings the saved tensors of a `convlstm` from before anomalies or kriging up to date, so that it answers as it did.
+"""Brings the saved tensors of a `convlstm` from an earlier version up to date, so that it answers as it did.
 
 Its convolutions get zero weights for the channels that came later. Its inverse network gets an output that gives the
-local estimate no share, and a kriging that changes nothing.
+local estimate no share, and a kriging that changes nothing. Its forecasts keep the trend as their baseline.
 """
 
 from collections.abc import Mapping
@@ -22,7 +22,8 @@ def migrated_weights(learner: Learner, saved: Mapping[str, Tensor]) -> Mapping[s
     """The saved state of the learner, in today's shapes."""
     if not isinstance(learner, GuidedInverse):
         return saved
-    lacking = tuple(part for part in ("mean_run", "kriging") if not any(key.startswith(part) for key in saved))
+    later = ("mean_run", "kriging", "persistence")
+    lacking = tuple(part for part in later if not any(key.startswith(part) for key in saved))
     weights = {
         key: torch.full_like(value, NO_PRIOR if key.endswith("nugget") else 0)
         for key, value in learner.state_dict().items()

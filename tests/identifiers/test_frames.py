@@ -50,6 +50,15 @@ def test_any_grid_comes_back_and_every_weight_counts(grid, skips):
     assert all(weight.grad.abs().sum() > 0 for weight in network.parameters())
 
 
+@pytest.mark.parametrize("skips", [True, False])
+def test_the_last_step_alone_is_that_of_the_whole_sequence(skips):
+    generator = torch.Generator().manual_seed(0)
+    network = EncoderDecoder(generator, (13, 10), 2, 3, (4, 4, 6, 6), skips, output_gain=1.0)
+    sequence = torch.randn(2, 3, 2, 13, 10, generator=generator)
+    whole, last = (network(sequence, last_only)[0].detach().numpy() for last_only in (False, True))
+    assert last.shape == whole[:, -1:].shape and relative(last, whole[:, -1:]) < 1e-4
+
+
 @pytest.mark.parametrize("smoothing", range(len(SMOOTHINGS)))
 def test_smoothed_derivatives_are_exact_on_cubics(smoothing):
     x = np.arange(40.0)
@@ -130,9 +139,9 @@ def test_the_inverse_network_earns_its_place_in_noise(rod, unseen):
     assert error < min(relative(identifier.regress(frames, smoothing)["r"], r) for smoothing in range(3))
 
 
-@pytest.mark.slow
-def test_the_forward_network_earns_its_place_on_a_nonlinear_wave():
-    problem = pdsl.Problem(
+@pytest.fixture(scope="module")
+def wave():
+    return pdsl.Problem(
         domain={"x": [0, 1], "t": [0, 0.5]},
         periodic="x",
         fields="u",
@@ -140,14 +149,33 @@ def test_the_forward_network_earns_its_place_on_a_nonlinear_wave():
         equations="u_t + u*u_x = 0.03*u_xx",
         conditions="u(x, 0) = c + a*sin(2*pi*x)",
     )
+
+
+@pytest.mark.slow
+def test_the_forward_network_earns_its_place_on_a_nonlinear_wave(wave):
     settings = {"dt": 0.025, "grid": 24, "tol": 1e-3}
-    identifier = problem.train("convlstm", window=5, runs=60, steps=200, noise=0, **settings)
-    frames = problem.simulate(runs=8, seed=1, **settings).u.values[..., None]
+    identifier = wave.train("convlstm", window=5, runs=60, steps=200, noise=0, **settings)
+    frames = wave.simulate(runs=8, seed=1, **settings).u.values[..., None]
     errors = [
         np.linalg.norm(own.forecast(frames[:, :5], steps=15, check=False) - frames[:, 5:20])
         for own in (identifier, zeroed(identifier, "forward_network"))
     ]
     assert errors[0] < 0.7 * errors[1]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("steps", "persists"), [(200, True), (20, False)])
+def test_persistence_replaces_a_failing_trend_if_there_are_steps_to_learn_the_change(wave, steps, persists):
+    def interrupt(progress):
+        if progress.activity.startswith("step"):
+            raise KeyboardInterrupt
+
+    either_way = {"a": {"range": [0.3, 0.7]}, "c": {"range": [-2, 2]}}
+    problem = pdsl.Problem(**{**wave.statement.source, "unknowns": either_way})
+    runs = problem.simulate(runs=32, dt=0.025, grid=24, tol=1e-3)
+    identifier = problem.train("convlstm", window=5, data=runs, steps=steps, progress=interrupt)
+    baseline = zeroed(identifier, "forward_network").forecast(runs.u.values[:2, :5, :, None], steps=5, check=False)
+    assert np.allclose(baseline, baseline[:, :1]) == persists
 
 
 @pytest.mark.slow
