@@ -31,7 +31,7 @@ from pdsl.solvers.fem.mesh import GRADING, NARROWEST, MeshRecipe, RefinedMesh
 # second, rounding and the cost of a cell outweigh what a pass gains.
 _WORTHWHILE_ORDER = {1: 8, 2: 7, 3: 6}
 _HIGHEST_ORDER = {1: 14, 2: 12, 3: 8}
-_WORTHWHILE_IN_EACH_STEP = 6  # where each step in a plane takes a Jacobian, whose cost rises steeply with the degree
+_WORTHWHILE_IN_EACH_STEP = 6  # for layered error, which a degree lowers little, if each step must be factorised
 _MORE_IN_A_LAYER = {1: 0, 2: 2, 3: 1}  # degrees that are worthwhile there, where bisection does not help
 _DOUBLE_STEP_BELOW = {1: 14, 2: 6, 3: 0}  # a pass raises a lower degree by two, since that costs little
 _LAYER_STEP = {1: 0, 2: 2, 3: 1}  # at a time
@@ -98,13 +98,15 @@ def refined_recipe(mesh: RefinedMesh, indicators: Floats, layered: Floats, form:
     recipe = mesh.recipe
     if not form.unramped and (walls := _lined_pieces(mesh, indicators, layered, marked)):
         return replace(recipe, walls=(*recipe.walls, *walls))
-    depth = mesh.depths(np.array([indicators.argmax()]))[0]
+    worst = indicators.argmax()
+    depth = mesh.depths(np.array([worst]))[0]
     if depth > _innermost_depth(recipe):
         return replace(recipe, layers=recipe.layers + _layers_to_add(mesh, indicators))
     # Bisecting its parent would leave a layer as steep as it is. But the outermost along a wall holds a smooth tail.
     is_in_a_layer = depth > _innermost_depth(replace(recipe, layers=2 if recipe.walls and mesh.dimension == 2 else 1))
     is_widespread = len(np.unique(mesh.parents(marked))) > _WIDESPREAD[mesh.dimension] * mesh.parent_count
-    worthwhile = _WORTHWHILE_IN_EACH_STEP if _factorises_each_step(form) else _WORTHWHILE_ORDER[mesh.dimension]
+    is_poor_value = _factorises_each_step(form) and layered[worst] > _LAYERED * indicators[worst]
+    worthwhile = _WORTHWHILE_IN_EACH_STEP if is_poor_value else _WORTHWHILE_ORDER[mesh.dimension]
     worthwhile += is_in_a_layer * _MORE_IN_A_LAYER[mesh.dimension]
     if (is_widespread or is_in_a_layer) and recipe.order < worthwhile:
         return replace(recipe, order=recipe.order + 1)
