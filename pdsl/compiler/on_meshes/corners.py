@@ -17,6 +17,7 @@ from functools import cached_property
 import numpy as np
 from sympy import Expr
 
+from pdsl.compiler.on_meshes.creases import STRAIGHT, are_creases
 from pdsl.compiler.on_meshes.linearised import Balances, array_of, balances_of, conditions_on_facets, holds_jump
 from pdsl.compiler.on_meshes.surfaces import boundary_of, on_faces
 from pdsl.compiler.on_meshes.values import MeshEvaluator
@@ -29,7 +30,7 @@ from pdsl.numerics.mesh.reference import Indices
 from pdsl.numerics.mesh.ridges import Fans
 from pdsl.numerics.wedge import Sector, least_exponents
 
-STRAIGHT = np.radians(2)  # a smaller kink changes no exponent by enough to count
+_CREASE = np.radians(45)  # the most by which curved facets of one smooth surface may turn
 _INCOMPRESSIBLE = 1e4  # times the stiffness: the penalty that stands for a pressure moves an exponent by its inverse
 _DISTINCT = 0.05  # unit rows of constraints that differ by less are one, seen from two facets of a curved wall
 _DATA_JUMP = 1e-3  # of the field's range: prescribed values that differ by less meet, within the mesh's geometry
@@ -188,9 +189,15 @@ class Wedges:
         owners = np.repeat(fans.ridges, 2)[self._is_wall.ravel()]
         normals = self._normals[self._is_wall]
         first = np.searchsorted(owners, owners)
-        is_bent = np.abs((normals * normals[first]).sum(axis=1)) < np.cos(STRAIGHT)
-        is_outer = fans.mesh.opposite[fans.facets[self._is_wall]] < 0
-        is_slit = is_outer & ((normals * normals[first]).sum(axis=1) < 0)
+        facets = fans.facets[self._is_wall]
+        cosines = (normals * normals[first]).sum(axis=1)
+        is_bent = np.abs(cosines) < np.cos(STRAIGHT)
+        if (slight := np.flatnonzero(is_bent & (np.abs(cosines) > np.cos(_CREASE)))).size:
+            places = np.repeat(fans.middles.positions, 2, axis=0)[self._is_wall.ravel()][slight]
+            pairs = np.column_stack([facets[slight], facets[first[slight]]])
+            is_bent[slight] = ~are_creases(self._evaluator.materials, pairs, places)
+        is_outer = fans.mesh.opposite[facets] < 0
+        is_slit = is_outer & (cosines < 0)
         own_rows = rows[self._is_wall]
         own_defects = defects[self._is_wall]
         differs = np.abs(own_rows - own_rows[first]).max(axis=(1, 2), initial=0.0) > _DISTINCT

@@ -16,7 +16,8 @@ import numpy as np
 from sympy import Expr, Pow, S
 
 from pdsl.compiler.on_meshes.compatibility import are_compatible
-from pdsl.compiler.on_meshes.corners import STRAIGHT, Wedges, wedges_of
+from pdsl.compiler.on_meshes.corners import Wedges, wedges_of
+from pdsl.compiler.on_meshes.creases import STRAIGHT
 from pdsl.compiler.on_meshes.linearised import Balances, array_of, balances_of
 from pdsl.compiler.on_meshes.values import MeshEvaluator, lowered
 from pdsl.fields.base import Floats

@@ -118,7 +118,7 @@ def by_side_of_levels(materials: Materials, facets: Elements, where: Expr) -> It
     if not levels or not len(facets):
         yield facets, where
         return
-    flags = np.array([_lie_on(materials, facets, level) for level in levels])
+    flags = np.array([lie_on(materials, facets, level) for level in levels])
     patterns, pattern_of = np.unique(flags, axis=1, return_inverse=True)
     for number, pattern in enumerate(patterns.T):
         zeros = {level: S.Zero for level, is_zero in zip(levels, pattern) if is_zero}
@@ -133,7 +133,7 @@ def _with_levels(where: Expr, values: dict[Expr, Expr]) -> Expr:
     return If(values.get(level, level), _with_levels(above, values), _with_levels(below, values))
 
 
-def _lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
+def lie_on(materials: Materials, facets: Elements, level: Expr) -> Mask:
     """Which facets stand for a surface on which the level is zero.
 
     The level must change sign close to every point of the facet, and be no larger there than its variation explains.
