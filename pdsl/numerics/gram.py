@@ -1,7 +1,7 @@
 """The product of a matrix with its own transpose, at about half the cost of a general product, and its inverse.
 
 Where torch has one thread of the CPU, scipy's BLAS and LAPACK do the work. They have a symmetric product, which torch
-lacks, and make no copies, so a step of Levenberg-Marquardt takes about a quarter less time.
+lacks, and make no copies, so each takes about a quarter less time.
 """
 
 from collections.abc import Callable

@@ -26,6 +26,11 @@ def kronecker_points(count: int, dimensions: int, random: np.random.Generator | 
     return (start + np.arange(count)[:, None] * strides) % 1
 
 
+def systematic_sample(odds: Floats, random: np.random.Generator) -> NDArray[np.bool_]:
+    """Which items are kept, each with its odds of at most 1, such that any run of them keeps nearly its due number."""
+    return np.diff(np.floor(random.random() + np.append(0, np.cumsum(odds)))) > 0
+
+
 def sobol_points(count: int, dimensions: int) -> Floats:
     """Scrambled Sobol points, as (count, dimensions), which are the same each time.
 

@@ -2,8 +2,8 @@
 
 Units that are placed one by one gain nothing on such a solution, and their fit costs the cube of their number. That of
 a lattice is banded, and costs in proportion to it. Its points are a quadrature rule, so the residual is orthogonal to
-all that the network can hold, as in Bochev and Gunzburger, Least-Squares Finite Element Methods (2009). So it leaves
-the long waves, which chaos amplifies, far less error than scattered points do.
+every change that the weights can make in it, as in Bochev and Gunzburger, Least-Squares Finite Element Methods (2009).
+That leaves little error in the long waves, which chaos amplifies.
 
 A ring is a periodic coordinate, and a cell is the stretch of it between two units. A window is a stretch of time with
 a model of its own: a lattice for each field. A pass fits every window in turn. The residual is weighted to be about a
@@ -235,6 +235,8 @@ class LatticeMarch(WindowMarch):
     def refine(self, target: float, gain: float, memo: Memo | None = None, rough: bool = False) -> None:
         self._is_checking = gain >= LEAST_CHECKING_GAIN
         super().refine(target, gain, memo, rough)
+        if any(window.residual > NEAR_ROUNDING for window in self._windows):
+            self.obstacle = None  # quiet windows reach rounding long before the others
 
     def _fit(self, points: AdaptiveCollocation, schedule: WindowSchedule) -> WindowFit:
         if schedule.control.stride < _SHORTEST * self._whole.length:

@@ -18,6 +18,7 @@ from pdsl.compiler.residuals.batch import CollocationBatch
 from pdsl.fields.base import Floats
 from pdsl.numerics.arrays import like, on_host, slices
 from pdsl.numerics.gram import add_lower_gram
+from pdsl.numerics.point_sets import systematic_sample
 from pdsl.solvers.neural.objective import Objective
 
 _SKETCH = 32  # random directions, which give each score to about a quarter
@@ -79,7 +80,7 @@ def thinned(batch: CollocationBatch, shares: Floats, count: int, random: np.rand
     falling = np.sort(shares)[::-1]
     rates = (count - np.arange(count)) / np.cumsum(falling[::-1])[::-1][:count]
     odds = np.minimum(1.0, shares * rates[np.argmax(rates * falling[:count] <= 1)])
-    is_kept = np.diff(np.floor(random.random() + np.append(0, np.cumsum(odds)))) > 0
+    is_kept = systematic_sample(odds, random)
     parts = []
     for part, rows in zip(batch.parts, slices(map(len, batch.parts))):
         if len(kept := np.flatnonzero(is_kept[rows])):

@@ -8,9 +8,10 @@ import pdsl
 from pdsl.fields.lattice import GaussianLattice
 from pdsl.numerics.ring_least_squares import RingLeastSquares
 from pdsl.solvers import Pinn
+from pdsl.solvers.base import Task
 from pdsl.solvers.neural.formulation import with_penalties
-from pdsl.solvers.neural.lattice import has_lattice
-from pdsl.solvers.neural.window_fit import UnitBudget
+from pdsl.solvers.neural.lattice import LatticeMarch, has_lattice
+from pdsl.solvers.neural.window_fit import NEAR_ROUNDING, UnitBudget
 
 ORDERS = [(0, 0), (1, 0), (0, 1), (4, 0), (1, 2)]
 
@@ -89,6 +90,17 @@ def test_two_fields_turn_into_each_other_on_a_lattice():
     solution = problem.solve(Pinn(reference=False), tol=1e-5)
     assert solution.fields["v"].terms[0].network.kind == "lattice"
     assert solution.true_error < solution.error_estimate < 1e-5
+
+
+def test_a_window_that_is_quiet_to_rounding_does_not_end_the_refinement():
+    ring = {"domain": {"x": [0, 1], "t": [0, 1]}, "periodic": "x", "fields": "u"}
+    problem = pdsl.Problem(**ring, equations="u_t = u_xx - u*u_x", conditions="u(x, 0) = sin(2*pi*x)")
+    march = LatticeMarch(with_penalties(problem.statement), Task(1e-3))
+    for target, gain in [(1e-3, 1.0), *[(1e-4, 5.0)] * 2]:
+        march.refine(target, gain)
+    residuals = [window.residual for window in march.fitted().windows]
+    assert min(residuals) < NEAR_ROUNDING < max(residuals)
+    assert march.obstacle is None
 
 
 @pytest.mark.parametrize("term", ["u(0.5, t)", "integral(u, x, 0, 1)", "if(x < 0.5, 1, 2)*u_xx"])

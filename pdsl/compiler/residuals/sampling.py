@@ -23,7 +23,7 @@ from pdsl.compiler.lengthscales.layers import Layer
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import NEARNESS, Relation, Statement
 from pdsl.language.symbols import partial, symbol
-from pdsl.numerics.point_sets import kronecker_points
+from pdsl.numerics.point_sets import kronecker_points, systematic_sample
 from pdsl.numerics.polynomials import Floats
 
 Draw = tuple[Floats, Callable[[Floats], Floats]]  # points, and how densely such points lie at any others
@@ -181,7 +181,7 @@ class Sampler:
         crowding = inside @ np.divide(1, in_each, out=np.zeros(len(boxes)), where=in_each > 0)
         density = _EVEN_SHARE + (1 - _EVEN_SHARE) * (crowding / np.count_nonzero(in_each) if in_each.any() else 1)
         odds = np.minimum(count * shares * density, 1.0)  # of each point to be kept
-        kept = np.diff(np.floor(random.random() + np.append(0, np.cumsum(odds)))) > 0  # systematic resampling
+        kept = systematic_sample(odds, random)
         weights = (shares / odds)[kept]
         return pool.points[kept], weights / weights.sum()
 
