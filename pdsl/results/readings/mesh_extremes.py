@@ -109,13 +109,18 @@ def _in_cells(section: Section, avoided: Indices | None = None) -> tuple[Floats,
     if height == -np.inf:
         return None
     times, within = placed(np.array([search]), cube[None])
-    # A curved cell's side may lie just beyond the true boundary, where the user could read nothing.
+    # A curved cell's side may lie just beyond the true boundary, where the user could read nothing. A point on an
+    # interface may be read in the other material.
     inwards = within + _INWARDS[:, None] * (_WELL_WITHIN - within)
     places = times | dict(
         zip(statement.space, cells.at(np.full(len(inwards), chosen[search]), inwards).points.positions.T)
     )
     free = np.clip(np.column_stack(np.broadcast_arrays(*(places[name] for name in section.free))), *section.extent.T)
-    return free[np.isfinite(section.values(free)).argmax()], height
+    positions = free[:, [section.free.index(name) for name in statement.space]]
+    located = mesh_evaluator(statement, section.fields, {}).materials.locate(positions).cells
+    is_readable = np.isfinite(section.values(free))
+    is_same_side = is_readable & (mesh.subdomains[located] == mesh.subdomains[chosen[search]])
+    return free[(is_same_side if is_same_side.any() else is_readable).argmax()], height
 
 
 def _heights(section: Section, fixed: dict[str, Floats], points: MeshPoints) -> Floats:
