@@ -230,6 +230,7 @@ def test_running_out_of_memory_is_reported(cli, monkeypatch, line, library):
     ("line", "status"),
     [("solve rod.yaml -o rod.csv > /dev/full", 2), ("--help > /dev/full", 2), ("schema >&-", 2), ("schema", 141)],
 )
+@pytest.mark.slow
 def test_a_full_or_closed_standard_output_takes_one_line(cli, line, status):
     reader, writer = os.pipe()
     os.close(reader)

@@ -73,6 +73,7 @@ class Steps:
         (PHASES, Ednn(stepper="euler", step=0.02, layers=(8,), points=32), 1e-2),
     ],
 )
+@pytest.mark.slow
 def test_an_interrupted_solve_goes_on_from_its_file(problem, method, tol, tmp_path):
     whole, file = Steps(method), tmp_path / "work.nc"
     expected = problem.solve(method, tol, progress=whole)

@@ -52,6 +52,7 @@ def test_a_batch_varies_a_parameter_under_a_singular_integral():
         ("u = 1 + integral(exp(-((x - s)/1e-4)^2)*u(s), s, 0, 1)/(2e-4*sqrt(pi))", 2),
     ],
 )
+@pytest.mark.slow
 def test_a_singular_kinked_or_narrow_kernel(equation, expected):
     assert solved(equation)(x=0.5) == pytest.approx(expected, rel=1e-4)
 

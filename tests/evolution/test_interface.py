@@ -54,6 +54,7 @@ def test_bad_options_are_named(options, words):
         Ednn(**options)
 
 
+@pytest.mark.slow
 def test_asking_whether_it_applies_loads_no_torch():
     code = (
         "import sys, pdsl; from pdsl.solvers import EdnnSav;"

@@ -45,6 +45,7 @@ def test_a_pumped_well_in_a_leaky_aquifer():
     assert_reads(problem.solve(OWN), k0(0.3) - i0(0.3) * k0(3) / i0(3), 2e-4, x=0, y=0.1)
 
 
+@pytest.mark.slow
 def test_a_pinhole_among_larger_holes_keeps_its_condition():
     holes = "(x - 0.5)^2 + y^2 > 0.2^2 and (x + 0.3)^2 + (y - 0.1)^2 > 1e-12"
     problem = in_a_disc("laplace(u) = 0", "u = 0 on boundary", holes=holes)
@@ -80,6 +81,7 @@ def test_a_source_in_a_thin_skin(tmp_path):
     assert pdsl.load(tmp_path / "skin.nc")["u_x"](x=0.0499, y=0) == solution["u_x"](x=0.0499, y=0)
 
 
+@pytest.mark.slow
 def test_a_source_on_a_thin_ring():
     problem = in_a_disc("-laplace(u) = 250*exp(-((sqrt(x^2 + y^2) - 0.6)/0.004)^2)", "u = 0 on rim")
     assert_reads(problem.solve(OWN, tol=1e-3), -(np.pi**0.5) * 0.6 * np.log(0.6), 3e-4, x=0, y=0)

@@ -93,6 +93,7 @@ def test_a_training_loop_of_ones_own():
 
 
 @pytest.mark.parametrize(("problem", "method"), [(WALL, Pinn()), (WALL, Lagaris()), (ROD, Pinn(layers=(6,)))])
+@pytest.mark.slow
 def test_a_saved_solution_evaluates_exactly_as_before(problem, method, tmp_path):
     solution = problem.solve(method, tol=1e-2)
     solution.save(tmp_path / "saved.nc")
@@ -102,6 +103,7 @@ def test_a_saved_solution_evaluates_exactly_as_before(problem, method, tmp_path)
 
 
 @pytest.mark.parametrize("method", [Pinn(), Pinn(network=small_module)])
+@pytest.mark.slow
 def test_a_seed_repeats_and_no_global_state_changes(method):
     state, threads, legacy = torch.get_rng_state(), torch.get_num_threads(), np.random.get_state()[1].copy()
     first, again, other = (ROD.solve(method, tol=1e-2, seed=seed)["u"](x=[0.2, 0.7]) for seed in (1, 1, 2))
@@ -148,6 +150,7 @@ def test_scales_follow_the_units():
     assert scale(1000, 20).size == pytest.approx(1000 * scale(1, 293.15).size)
 
 
+@pytest.mark.slow
 def test_asking_for_objections_does_not_load_torch():
     script = (
         "import sys, pdsl; from pdsl.solvers import Lagaris, Pinn\n"

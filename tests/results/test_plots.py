@@ -112,6 +112,7 @@ def test_a_name_stays_text(known, tmp_path):
     assert "=" not in (tmp_path / "cost.csv").read_text()
 
 
+@pytest.mark.slow
 def test_plotting_leaves_pyplot_alone_until_a_figure_is_shown(rod, tmp_path):
     rod.save(tmp_path / "rod.nc", x=0, t=0)
     script = """
