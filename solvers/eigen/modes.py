@@ -89,7 +89,7 @@ def checked_modes(
         raise run.failure(str(stall)) from None
     except OutOfTime as late:
         reason = str(late) or f"It ran out of its {task.deadline - task.began:g} s."
-        raise TimeLimitError(str(run.failure(f"{reason} Allow a larger max_seconds."))) from None
+        raise run.failure(f"{reason} Allow a larger max_seconds.", TimeLimitError) from None
     except MemoryError:
         raise run.failure("It ran out of memory. Free some.") from None
 
@@ -126,18 +126,16 @@ class _ModeRun(Refinement[Spectrum, list[Solution]]):
         assert self.progress
         self.progress(Progress(self.solver.name, activity, self._least_error if self.history else None))
 
-    def failure(self, reason: str) -> ConvergenceError:
+    def failure(self, reason: str, kind: type[ConvergenceError] = ConvergenceError) -> ConvergenceError:
         """The error to raise, which first says how far the passes came."""
         name = self.solver.name
         if self.defects:
             worst = self.defects[0]
-            return ConvergenceError(
-                f"{name}'s mode fails its audit: {worst.relation.origin.cite()} {worst.what}. {reason}"
-            )
+            return kind(f"{name}'s mode fails its audit: {worst.relation.origin.cite()} {worst.what}. {reason}")
         if self._least_error == np.inf:
-            return ConvergenceError(f"{name} reached no modes that it could check. {reason}")
+            return kind(f"{name} reached no modes that it could check. {reason}")
         reached = f"{name} reached an estimated error of {self._least_error:.1e}, not {self.task.tol:g}."
-        return ConvergenceError(f"{reached} {reason}{looser_tol(self._least_error)}")
+        return kind(f"{reached} {reason}{looser_tol(self._least_error)}")
 
     def until_checked(self) -> list[Solution]:
         """Refines until the modes of a pass are accepted. Raises Stalled if none are."""
