@@ -14,7 +14,8 @@ from threadpoolctl import ThreadpoolController
 from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.fields.axes import CellAxis
 from pdsl.fields.grid import GridField
-from pdsl.solvers import FiniteDifferences, Solver
+from pdsl.numerics.threads import one_blas_thread, threads_of_a_call, threads_of_a_pass
+from pdsl.solvers import Solver
 from pdsl.solvers.base import Candidate, Comparison
 
 RAMP = Problem(domain={"x": [0, 1]}, fields="u", equations="u_xx = 0", conditions=["u(0) = 300", "u(1) = 301"])
@@ -121,9 +122,9 @@ def test_blas_has_one_thread_in_a_solve_and_its_own_afterwards(monkeypatch):
     assert during == {1} and counts() == before
 
 
-def test_a_large_pass_has_every_core(monkeypatch):
+def test_only_a_large_call_has_every_core(monkeypatch):
     monkeypatch.delenv("OPENBLAS_NUM_THREADS", raising=False)
-    blas, during = ThreadpoolController().select(prefix="libscipy_openblas"), set()
+    blas = ThreadpoolController().select(prefix="libscipy_openblas")
     if not len(blas):
         pytest.skip("numpy and scipy bundle no BLAS here")
 
@@ -131,8 +132,13 @@ def test_a_large_pass_has_every_core(monkeypatch):
         return {library["num_threads"] for library in blas.info()}
 
     with blas.limit(limits=2):
-        Problem.load("poisson").solve(FiniteDifferences(points=300), progress=lambda step: during.update(counts()))
-        assert during == {1, 2} and counts() == {2}
+        with one_blas_thread(), threads_of_a_pass(10**6):
+            for multiplications, threads in ((1e6, 1), (1e10, 2), (1e6, 1)):
+                with threads_of_a_call(multiplications):
+                    assert counts() == {threads}
+        with threads_of_a_call(1e10):
+            assert counts() == {2}
+        assert counts() == {2}
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,7 @@ from scipy.linalg import blas, lapack
 
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.supernodal import front_cost, front_multiplications, index_ranges
+from pdsl.numerics.threads import threads_of_a_call
 
 Index = NDArray[np.intp]
 
@@ -115,7 +116,8 @@ class ElementCholesky:
                 rows, columns, values = self._remainder_in(front)
                 panel[slots[rows], columns] = values
             parts = [(slots[unknowns], block) for unknowns, block in self._parts(front, matrix_of, workspace)]
-            with np.errstate(all="ignore"):  # the upper triangles hold what earlier fronts have left
+            threads = threads_of_a_call(front_multiplications(count, len(front.rest)) / 2)
+            with threads, np.errstate(all="ignore"):  # the upper triangles hold what earlier fronts have left
                 _eliminate(panel, _update_of(front, workspace), parts)
             factors.append((front.pivots, front.rest, panel[:count].T, panel[count:]))
         order = self._order

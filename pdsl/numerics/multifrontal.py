@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 from pdsl.numerics.linear import reciprocals
+from pdsl.numerics.threads import threads_of_a_call
 
 Array = Any
 Index = NDArray[np.intp]
@@ -192,7 +193,8 @@ class _Factors:
             if beside.size:
                 beside = self._trsm(1, factors, beside, lower=True, diag=True)
             if matrix.size:
-                matrix = self._gemm(-1, beside.T, below.T, 1, matrix.T, overwrite_c=True).T
+                with threads_of_a_call(matrix.size * count):
+                    matrix = self._gemm(-1, beside.T, below.T, 1, matrix.T, overwrite_c=True).T
             panel = _Panel(pivots, unknowns, equations, others, factors, below, beside)
             self._panels.append(self._with_border(panel) if len(self._border) and front is not self._root else panel)
         return matrix, unknowns

@@ -11,14 +11,15 @@ import shutil
 import subprocess
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from pdsl.numerics.cores import side_by_side, thread_count
 
 Line = tuple[str, tuple[str, ...], tuple[Any, ...]]  # an operation, the names of its operands, and its detail
 Runner = Callable[[], float]  # runs a loop, and returns its largest value
@@ -136,19 +137,6 @@ def _built(command: list[str], text: str) -> ctypes.CDLL | None:
         return None
 
 
-def thread_count() -> int:
-    """How many threads a long loop is shared among: `OMP_NUM_THREADS`, or else the cores that the process may use."""
-    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
-        return max(int(given), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@cache
-def _pool(process: int) -> ThreadPoolExecutor:
-    """The threads of a process. A forked child has none of its parent's."""
-    return ThreadPoolExecutor(thread_count(), "pdsl-loops")
-
-
 class Arguments:
     """What all loops of one grid are called with. It keeps alive the arrays whose addresses they hold."""
 
@@ -167,11 +155,4 @@ class Arguments:
         cuts = [span.start + len(span) * part // threads for part in range(threads + 1)]
         first, *others = (partial(function, (ctypes.c_size_t * 7)(*addresses, *ends)) for ends in pairwise(cuts))
         first.kept = (self, listed)  # type: ignore[attr-defined]
-        if not others:
-            return first
-
-        def run() -> float:
-            futures = [_pool(os.getpid()).submit(part) for part in others]
-            return max(first(), *(future.result() for future in futures))
-
-        return run
+        return (lambda: max(side_by_side([first, *others]))) if others else first

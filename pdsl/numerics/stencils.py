@@ -15,6 +15,7 @@ from scipy import sparse
 
 from pdsl.numerics import arrays
 from pdsl.numerics.polynomials import Floats
+from pdsl.numerics.slabs import in_slabs
 
 Array = Any
 _DENSE_ENTRIES = 60_000  # up to here a dense product beats a sparse one
@@ -23,6 +24,7 @@ _SPARSE_COST = 8  # of an entry in a sparse product, against one in a dense prod
 _LONG_AXIS = 5000  # entries, from which a product for each slab costs less than to transpose the array
 
 
+@in_slabs
 def along(matrix: Array, array: Array, axis: int) -> Array:
     """The product of a dense matrix with one axis of an array."""
     shape = array.shape
@@ -137,6 +139,7 @@ class Repeated(Stencil):
         factors = np.ones((len(self.cells), 1, 1)) if self.factors is None else self.factors
         return np.reshape(self.pattern * factors, self.index.shape)
 
+    @in_slabs
     def apply(self, array: Array, axis: int) -> Array:
         """The map applied along one axis of the array, as one product of the pattern with all the cells."""
         on_numpy = isinstance(array, np.ndarray)

@@ -17,6 +17,8 @@ from numpy.typing import NDArray
 from scipy import linalg, sparse
 from scipy.sparse.linalg import splu
 
+from pdsl.numerics.threads import threads_of_a_call
+
 Array = Any
 Index = NDArray[np.intp]
 
@@ -105,7 +107,8 @@ class AssemblyTree:
         in_columns = [None] * len(self._nodes) if is_symmetric else self._in_columns
         for node, rows, columns in zip(self._nodes, self._in_rows, in_columns):
             tick()
-            elimination.advance(node, rows, columns)
+            with threads_of_a_call(front_multiplications(node.stop - node.start, len(node.rest))):
+                elimination.advance(node, rows, columns)
         fronts = elimination.fronts
         order = self.order
         dtype = matrix.dtype

@@ -1,4 +1,4 @@
-"""Keeps numpy's and scipy's BLAS on one thread while pdsl works, but for the passes of large solves.
+"""Keeps numpy's and scipy's BLAS on one thread while pdsl works, but for the largest calls of a factorisation.
 
 Its threads spin while they wait for each other. In the many small calls of a solve they gain nothing, and beside one
 busy core they make it tens of times slower.
@@ -9,17 +9,18 @@ are large. That one is limited only during a classical pass, in which torch has 
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import scipy.linalg  # The controller sees only libraries that are loaded.
 from threadpoolctl import ThreadpoolController
 
-from pdsl.numerics.native import thread_count
+from pdsl.numerics.cores import thread_count
 from pdsl.numerics.process_setting import ProcessSetting
 
-_LARGE = 100_000  # unknowns, from which a pass's calls take milliseconds each, and so outlast the waking of a thread
+_LARGE_PASS = 100_000  # unknowns, from which a transform takes a millisecond, and so outlasts the waking of a thread
+_LARGE_CALL = 3e8  # multiplications. They outlast the scheduler's time slice, for which a thread may have to wait.
 
 _LOADED = ThreadpoolController().select(user_api="blas").lib_controllers
 _BUNDLED = [library for library in _LOADED if library.prefix == "libscipy_openblas"]
@@ -33,30 +34,31 @@ def one_blas_thread() -> Iterator[None]:
         yield
 
 
-def threads_of_a_pass(unknowns: int) -> AbstractContextManager[None]:
-    """Meanwhile BLAS and scipy's transforms have every core if the unknowns are many, and otherwise one."""
-    return _every_core() if unknowns >= _LARGE else _SHARED_ON_ONE.held()
-
-
 @contextmanager
-def _every_core() -> Iterator[None]:
-    with one_blas_thread(), _BUNDLED_ON_ALL.held(), scipy.fft.set_workers(thread_count()):
+def threads_of_a_pass(unknowns: int) -> Iterator[None]:
+    """Meanwhile any BLAS has one thread, and scipy's transforms have every core if the unknowns are many."""
+    workers = scipy.fft.set_workers(thread_count()) if unknowns >= _LARGE_PASS else nullcontext()
+    with _SHARED_ON_ONE.held(), workers:
         yield
+
+
+def threads_of_a_call(multiplications: float) -> AbstractContextManager[None]:
+    """Meanwhile BLAS has back the threads that a limit took from it, if there is enough work for them."""
+    return _ON_ALL.held() if multiplications >= _LARGE_CALL else nullcontext()
 
 
 def _limit(libraries: Sequence[Any], undo: ExitStack) -> None:
     """Gives the libraries one thread, notes how many they had, and has `undo` give those back."""
     if "OPENBLAS_NUM_THREADS" not in os.environ:
         _usual_counts.update({library: library.num_threads for library in libraries})
-        undo.callback(_set_threads, {library: _usual_counts[library] for library in libraries})
+        undo.callback(lambda: _set_threads({library: _usual_counts.pop(library) for library in libraries}))
         _set_threads(dict.fromkeys(libraries, 1))
 
 
 def _lift(undo: ExitStack) -> None:
-    """Within the limit, gives the bundled libraries the threads that they had before it."""
-    if "OPENBLAS_NUM_THREADS" not in os.environ:
-        undo.callback(_set_threads, dict.fromkeys(_BUNDLED, 1))
-        _set_threads({library: _usual_counts.get(library, 1) for library in _BUNDLED})
+    """Gives the libraries that are limited the threads that they had before, and has `undo` limit them again."""
+    undo.callback(lambda: _set_threads(dict.fromkeys(_usual_counts, 1)))
+    _set_threads(dict(_usual_counts))
 
 
 def _set_threads(counts: Mapping[Any, int]) -> None:
@@ -66,7 +68,7 @@ def _set_threads(counts: Mapping[Any, int]) -> None:
             library.clear_controlling_thread()  # Another thread may be the last.
 
 
-_usual_counts: dict[Any, int] = {}
+_usual_counts: dict[Any, int] = {}  # of the libraries that are limited now
 _BUNDLED_ON_ONE = ProcessSetting(partial(_limit, _BUNDLED))
 _SHARED_ON_ONE = ProcessSetting(partial(_limit, _SHARED))
-_BUNDLED_ON_ALL = ProcessSetting(_lift)
+_ON_ALL = ProcessSetting(_lift)

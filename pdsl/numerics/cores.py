@@ -1,0 +1,29 @@
+"""Shares work that releases Python's lock among the cores. Unlike those of BLAS, these threads sleep as they wait."""
+
+import os
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
+from functools import cache
+from typing import TypeVar
+
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """How many threads long work is shared among: `OMP_NUM_THREADS`, or else the cores that the process may use."""
+    if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
+        return max(int(given), 1)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
+    """The results of the jobs, of which this thread runs the first. All keep its settings, such as `np.errstate`."""
+    futures = [_pool(os.getpid()).submit(copy_context().run, job) for job in jobs[1:]]
+    return [jobs[0](), *(future.result() for future in futures)]
+
+
+@cache
+def _pool(process: int) -> ThreadPoolExecutor:
+    """The threads of a process. A forked child has none of its parent's."""
+    return ThreadPoolExecutor(thread_count(), "pdsl")
