@@ -63,7 +63,6 @@ class LongRecord:
         if not self.is_usable:
             return None
         rest = self._breaks[-1] - time
-        allowed = control.amplified(system, state[None], time, rest, control.in_a_step(system, state, rest))
         first = int(np.searchsorted(self._breaks, time))
         count = _BLOCK_VALUES // (system.size * self._level.stages * len(self._shares))
         breaks = self._breaks[first : first + 1 + max(count, 1)]
@@ -74,6 +73,9 @@ class LongRecord:
             starts_at_a_break = np.isin(edges[:-1], breaks)
             if (values := self._solved(system, steps, state, starts_at_a_break)) is None:
                 break
+            # The block's own movement counts, since a field that has been at rest so far would be allowed no error.
+            usual = control.in_a_step(system, state, rest, increments=values[:, -1] - state)
+            allowed = control.amplified(system, state[None], time, rest, usual)
             is_cut = _too_long(system, steps, values, breaks, allowed)
             if not is_cut.any():
                 self._shares = _typical_shares(edges, breaks)

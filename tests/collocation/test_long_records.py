@@ -85,3 +85,9 @@ def test_a_fit_to_a_long_record_finds_the_diffusivity():
     found = problem.with_data({"x": 0.3 + 0 * HOURS, "t": HOURS, "u": noisy}).solve().parameters["a"]
     assert found.value == approx(0.05, abs=3 * found.stderr)
     assert found.stderr < 2e-4
+
+
+def test_a_field_that_starts_at_rest_is_solved_in_blocks(blocks):
+    solution = driven("u' = if(t > 3, g(t), 0)", "u(0) = 0").solve()
+    assert blocks() and solution.report.details["steps"] < 2 * len(HOURS)
+    assert solution["u"](t=HOURS[-1]) == approx(np.trapezoid(READINGS[3:]), rel=1e-9)
