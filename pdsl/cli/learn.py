@@ -19,8 +19,8 @@ from pdsl.language.scope import Scope
 from pdsl.language.source import as_text
 from pdsl.problem import Problem
 from pdsl.results.files import checked_output, refuse_input, replacing
+from pdsl.solvers.batches.datasets import write_dataset
 from pdsl.solvers.batches.process_group import is_first
-from pdsl.solvers.batches.runs import write_dataset
 from pdsl.solvers.identifiers import Identification, Identifier
 
 _MOST_LINES = 40  # about a screen

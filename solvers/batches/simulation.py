@@ -23,13 +23,14 @@ from pdsl.language.statement import Statement
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.base import Progress, Solver, Task, Watcher
+from pdsl.solvers.batches.datasets import to_dataset, write_dataset
 from pdsl.solvers.batches.draws import axes_of, check_ranges, draw, sampled
 from pdsl.solvers.batches.layout import OutputLayout, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
 from pdsl.solvers.batches.outcomes import outcomes
 from pdsl.solvers.batches.parameters import RunParameters, select_runs
 from pdsl.solvers.batches.process_group import ProcessGroup, join_process_group
-from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks, to_dataset, write_dataset
+from pdsl.solvers.batches.runs import MEMORY_GB, Runs, allocate, blocks
 from pdsl.solvers.batches.sharing import explained
 from pdsl.solvers.batches.simulator import Simulator
 from pdsl.solvers.methods import with_default_tol

@@ -17,8 +17,10 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError, suggestion
 from pdsl.language.statement import Unknown
 from pdsl.results.fit import quantile
+from pdsl.solvers.batches.array_units import labelled
 from pdsl.solvers.batches.draws import from_band
 from pdsl.solvers.batches.points import Axes
+from pdsl.solvers.identifiers.design import Design
 
 if TYPE_CHECKING:
     import xarray
@@ -84,6 +86,7 @@ class Identification(Mapping[str, Estimates]):
     _estimates: Mapping[str, Estimates]
     doubts: np.ndarray
     start: Floats | None  # each window's first time, where that is known
+    _design: Design
 
     @property
     def familiar(self) -> np.ndarray:
@@ -112,11 +115,14 @@ class Identification(Mapping[str, Estimates]):
 
         leading = [*(f"batch{axis or ''}" for axis in range(self.doubts.ndim - 1)), "window"][: self.doubts.ndim]
         data = xarray.Dataset({} if self.start is None else {"window_start": (leading, self.start)})
+        meanings = {"window_start": str(self._design.layout.time)}
         for name, estimates in self.items():
+            meanings |= {f"{name}_stderr": name, **dict(zip(estimates.coordinates, estimates.unknown.of))}
             data = data.assign_coords(estimates.coordinates)
             data[name] = [*leading, *estimates.coordinates], estimates.value
             data[f"{name}_stderr"] = data[name].dims, estimates.stderr
-        return data.assign(familiar=(leading, self.familiar.astype(np.int8)))
+        data = data.assign(familiar=(leading, self.familiar.astype(np.int8)))
+        return labelled(self._design.statement, data, meanings)
 
     def __repr__(self) -> str:
         return "\n".join([*map(repr, self.values()), *self.warnings()])

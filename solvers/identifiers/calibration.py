@@ -27,6 +27,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pdsl.fields.base import Floats
+from pdsl.results.fit import quantile
 from pdsl.solvers.identifiers.answers import LEVELS, NORMAL
 from pdsl.solvers.identifiers.dataset import Split, WindowDataset, in_equations
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
@@ -70,12 +71,14 @@ def residual_of(design: Design) -> EquationResidual | None:
     return EquationResidual.of(design, _GRID_FRAMES if design.layout.grid else _SERIES_FRAMES)
 
 
-def is_regressed(design: Design, residual: EquationResidual | None) -> bool:
-    """Whether answers are refined by the regression, and not by far slower simulation.
+def is_tested_by_the_equations(design: Design, residual: EquationResidual | None) -> bool:
+    """Whether the equations' residual can be evaluated on a window, and holds every target."""
+    return residual is not None and all(in_equations(design.statement, name) for name in design.targets)
 
-    That needs fields on a grid, a residual that can be evaluated, and every target in the equations.
-    """
-    return bool(residual and design.layout.grid) and all(in_equations(design.statement, t) for t in design.targets)
+
+def is_regressed(design: Design, residual: EquationResidual | None) -> bool:
+    """Whether answers are refined by the regression, and not by far slower simulation."""
+    return bool(design.layout.grid) and is_tested_by_the_equations(design, residual)
 
 
 def chunk_size(design: Design) -> int:
@@ -108,7 +111,8 @@ def calibrate(
     edges = _noise_edges(unseen.inference.levels)
     labels = np.searchsorted(edges, unseen.inference.levels)
     classes = [np.flatnonzero(labels == number) for number in range(len(edges) + 1)]
-    factors = np.array([_conformal_factors(design, misses[own], unseen.inference.errors[own]) for own in classes])
+    runs = examples.independent_runs("calibration")
+    factors = np.array([_conformal_factors(design, misses[own], unseen.inference.errors[own], runs) for own in classes])
 
     regressions = np.zeros((len(classes), 2))
     refined_factors = factors.copy()
@@ -120,7 +124,7 @@ def calibrate(
             if trust:
                 own = members[-_MEASURING_WINDOWS:]
                 left = _regression_misses(regression, learner, unseen, own, smoothing, trust)
-                refined_factors[number] = _conformal_factors(design, left, unseen.inference.errors[own])
+                refined_factors[number] = _conformal_factors(design, left, unseen.inference.errors[own], runs)
 
     detector = OutOfDistributionDetector.fitted(design, seen.inference, unseen.inference)
     errors = {name: float(np.abs(design.part(misses, name)).mean() / 2) for name in design.targets}
@@ -186,15 +190,17 @@ def _noise_edges(levels: Floats) -> Floats:
     return np.array(kept[1:])
 
 
-def _conformal_factors(design: Design, misses: Floats, errors: Floats) -> Floats:
+def _conformal_factors(design: Design, misses: Floats, errors: Floats, runs: int) -> Floats:
     """The factors, as (targets, `LEVELS`), by which normal intervals from the predicted `errors` must be widened.
 
     This is split conformal prediction: each is a quantile of |miss| / error, over the normal quantile at that level.
+    The windows of one run err alike, so the quantiles rest on only so many `runs`. Student's t widens them for that.
     """
+    widening = np.array([quantile(level, min(runs, len(misses))) for level in LEVELS]) / NORMAL
     rows = []
     for name in design.targets:
         ratios = np.abs(design.part(misses / errors, name)).ravel()
         # The finite-sample correction, (n + 1) / n.
         levels = np.minimum(LEVELS * (1 + 1 / len(ratios)), 1)
-        rows.append(np.quantile(ratios, levels) / NORMAL)
+        rows.append(widening * np.quantile(ratios, levels) / NORMAL)
     return np.array(rows)

@@ -73,9 +73,8 @@ class WindowDataset:
         if count < FEWEST_RUNS:
             raise ProblemError(f"training needs at least {FEWEST_RUNS} runs, and has {count}.")
         outside = _outside(statement, runs)
-        order = np.random.default_rng(0).permutation(count)
-        held = np.split(order, [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
-        self.parts: dict[Split, np.ndarray] = {"validation": held[0], "calibration": held[1], "training": held[2]}
+        self._groups = _groups(runs)
+        self.parts = _split(self._groups)
         self._observed = [runs.layout.fields.index(name) for name in observed]
 
         others = [u for u in statement.unknowns.values() if u.name in runs.truths and u.name not in targets]
@@ -157,6 +156,10 @@ class WindowDataset:
             parts.append(to_band(design.statement.unknowns[name], values).reshape(len(runs), -1))
         return np.hstack(parts)
 
+    def independent_runs(self, part: Split) -> int:
+        """How many runs one split has, if those with the same unknowns count as one."""
+        return len(np.unique(self._groups[self.parts[part]]))
+
     def whole_runs(self, part: Split) -> Iterator[Floats]:
         """Each run of one split without noise, as (times, *places, observed fields)."""
         return (self.runs.values[run][..., self._observed] for run in self.parts[part])
@@ -182,6 +185,27 @@ class WindowDataset:
         noisy = self._noise.added(frames[:, :window], times[starts[:, None] + np.arange(window)], generator)
         answers = (self._answers(runs, starts) - self.design.centres) / self.design.spreads
         return WindowSample(noisy, answers, times[starts]), frames[:, window:]
+
+
+def _groups(runs: Runs) -> np.ndarray:
+    """A number for each run, shared by those with the same unknowns, such as repeats of one experiment.
+
+    Where that would leave too few groups to split, as when the unknowns take a few set values, each run is one.
+    """
+    numbers: dict[int, int] = {}
+    keys = (hash(tuple(own[run].tobytes() for own in runs.truths.values())) for run in range(len(runs.values)))
+    groups = np.array([numbers.setdefault(key, len(numbers)) for key in keys])
+    return groups if len(numbers) >= FEWEST_RUNS else np.arange(len(groups))
+
+
+def _split(groups: np.ndarray) -> dict[Split, np.ndarray]:
+    """The runs of each split, at random. A group stays together, or a held-out run would have been learnt."""
+    count = groups.max() + 1
+    ranks = np.argsort(np.random.default_rng(0).permutation(count))[groups]
+    order = np.argsort(ranks, kind="stable")
+    cuts = np.searchsorted(ranks[order], [max(1, count // _VALIDATION_PARTS), max(3, count // _HELD_OUT_PARTS)])
+    validation, calibration, training = np.split(order, cuts)
+    return {"validation": validation, "calibration": calibration, "training": training}
 
 
 def _outside(statement: Statement, runs: Runs) -> tuple[int, ...]:

@@ -12,11 +12,13 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+import sympy
 from numpy.typing import NDArray
 from scipy.ndimage import distance_transform_edt
 
 from pdsl.fields.base import Floats
 from pdsl.language.statement import Statement
+from pdsl.language.symbols import Series, symbol
 from pdsl.numerics.arrays import slices
 from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.points import Axes
@@ -60,6 +62,20 @@ class Design:
     def smooth_axes(self) -> int:
         """How many axes of a window, from the first, are evenly sampled coordinates."""
         return 1 if self.layout.sensors else 1 + len(self.layout.grid)
+
+    @cached_property
+    def is_driven(self) -> bool:
+        """Whether the equations or the conditions state how something varies in time. An unknown does not count."""
+        time = symbol(str(self.layout.time))
+        varying = [relation.residual for relation in self.statement.relations if time.name not in relation.fixed]
+        whole = sympy.Tuple(*varying)
+        return bool(whole.xreplace(dict.fromkeys(whole.atoms(Series), sympy.Dummy())).has(time))
+
+    def leaves_the_runs(self, starts: Floats, frames: int) -> NDArray[np.bool_]:
+        """Whether that many frames from each start reach outside the times of the training runs."""
+        layout = self.layout
+        firsts = np.round((starts - layout.times[0]) / layout.dt)
+        return np.asarray((firsts < 0) | (firsts + frames > len(layout.times)))
 
     @cached_property
     def is_inside(self) -> NDArray[np.bool_]:

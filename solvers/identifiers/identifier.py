@@ -18,13 +18,14 @@ import torch
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.results.files import FilePath, checked_output
+from pdsl.solvers.batches.array_units import in_problem_units
 from pdsl.solvers.batches.draws import from_band
 from pdsl.solvers.batches.layout import whole_number
 from pdsl.solvers.batches.process_group import is_first
 from pdsl.solvers.batches.runs import sliding
 from pdsl.solvers.computing import computing_on
 from pdsl.solvers.identifiers.answers import Estimates, Identification
-from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, residual_of
+from pdsl.solvers.identifiers.calibration import Calibration, chunk_size, is_tested_by_the_equations, residual_of
 from pdsl.solvers.identifiers.coupled import Coupled
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS
 from pdsl.solvers.identifiers.design import Design
@@ -34,6 +35,8 @@ from pdsl.solvers.identifiers.measurements import Measurements, read_measurement
 from pdsl.solvers.identifiers.out_of_distribution import Inference, OutOfDistributionDetector, infer
 from pdsl.solvers.identifiers.refinement import Refiner
 from pdsl.solvers.identifiers.storage import read_identifier, write_identifier
+
+_OTHER_TIMES = "it lies outside the times of the training runs, and the problem depends on time"
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -79,7 +82,10 @@ class Identifier:
 
     @computing_on()
     def forecast(self, frames: Any, steps: int, start: Any = None, check: bool = True) -> Floats:
-        """The frames that follow each window. An unfamiliar window is refused, unless `check` is off."""
+        """The frames that follow each window.
+
+        An unfamiliar window is refused, as is a forecast past the end of the training runs, unless `check` is off.
+        """
         design = self.design
         learner = self.learner
         if design.layout.time is None:
@@ -89,6 +95,8 @@ class Identifier:
         steps = whole_number("steps", steps, 1, len(design.layout.times) - design.window)
         record = self._whole_windows(frames)
         starts = self._starts(record, start)
+        if check and starts is not None:
+            self._check_horizon(starts, steps)
         batch = record.values.shape[: -len(design.shape)]
         result = np.empty((math.prod(batch), steps, *design.layout.frame))
         with torch.no_grad():
@@ -156,6 +164,29 @@ class Identifier:
     def _refiner(self) -> Refiner:
         return Refiner(self.learner, self._residual, self.calibration, self.detector)
 
+    def _check_horizon(self, starts: Floats, steps: int) -> None:
+        """Refuses a forecast that passes the end of the training runs, of which the network knows nothing.
+
+        A start that is itself outside them is on another clock. That matters only if the problem is driven.
+        """
+        design = self.design
+        is_on_our_clock = design.is_driven | ~design.leaves_the_runs(starts, 1)
+        if (is_on_our_clock & design.leaves_the_runs(starts, design.window + steps)).any():
+            first, last = design.layout.times[[0, -1]]
+            raise ProblemError(
+                f"the forecast would leave the training runs, which span {design.layout.time} = {first:g} to {last:g}. "
+                "With check=False it is made, and may be far off."
+            )
+
+    def _doubts(self, inference: Inference, starts: Floats | None) -> np.ndarray:
+        """Why each window is unlike the training data, or no text."""
+        design = self.design
+        doubts = self.detector.doubts(inference)
+        # Where the equations test the answer, they do so at the window's own time.
+        if starts is not None and design.is_driven and not is_tested_by_the_equations(design, self._residual):
+            doubts[design.leaves_the_runs(starts, design.window)] = _OTHER_TIMES
+        return doubts
+
     def _output(self, vectors: Floats, name: str, batch: tuple[int, ...]) -> Floats:
         """One output of each vector, as (*batch, *its axes). It is NaN outside the shape."""
         design = self.design
@@ -173,7 +204,8 @@ class Identifier:
         if (start := record.start if start is None else start) is None:
             return None
         try:
-            starts = np.broadcast_to(np.asarray(start, float), record.values.shape[: -len(self.design.shape)])
+            starts = in_problem_units(self.design.statement, str(self.design.layout.time), start)
+            starts = np.broadcast_to(starts, record.values.shape[: -len(self.design.shape)])
         except (TypeError, ValueError):
             starts = np.array(np.nan)
         if not np.isfinite(starts).all():
@@ -235,7 +267,7 @@ class Identifier:
         with torch.inference_mode(), np.errstate(all="ignore"):
             for _, frames, times in self._chunks(windows, assumed, size):
                 inference = self._infer(frames, times)
-                doubts = self.detector.doubts(inference)
+                doubts = self._doubts(inference, times)
                 factors = calibration.factors[calibration.classes(inference.levels)]
                 if refine and times is not None and (sound := doubts == "").any():
                     own = Inference(*(values[sound] for values in vars(inference).values()))
@@ -255,4 +287,4 @@ class Identifier:
             )
             for number, name in enumerate(design.targets)
         }
-        return Identification(estimates, doubts.reshape(batch), starts)
+        return Identification(estimates, doubts.reshape(batch), starts, design)

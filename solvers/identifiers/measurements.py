@@ -14,18 +14,19 @@ from typing import Any
 
 import numpy as np
 from scipy.interpolate import make_interp_spline
+from scipy.ndimage import binary_dilation
 
 from pdsl.compiler.domain import domain_of
 from pdsl.fields.base import Floats
-from pdsl.language.data import ColumnNames, read_data
+from pdsl.language.data import read_data
 from pdsl.language.errors import ProblemError
 from pdsl.language.readings import Readings
-from pdsl.language.units import unit_system
 from pdsl.numerics.stencils import along
 from pdsl.results.container import reading
 from pdsl.results.sampling import open_mesh
+from pdsl.solvers.batches.array_units import column_names, in_problem_units
+from pdsl.solvers.batches.datasets import open_dataset
 from pdsl.solvers.batches.layout import SENSOR, OutputLayout
-from pdsl.solvers.batches.runs import open_dataset
 from pdsl.solvers.identifiers.design import Design, nearest_inside
 
 _SLACK = 0.02  # of a step or a spacing, for values that were rounded in a file
@@ -52,9 +53,16 @@ def read_measurements(design: Design, source: Any) -> Measurements:
     if hasattr(source, "data_vars"):
         return _from_dataset(design, source)
     if isinstance(source, str | os.PathLike | Mapping) or hasattr(source, "columns"):
-        units = design.statement.source.get("units")
-        names = ColumnNames([*_time_axis(layout), *layout.grid], layout.fields, system=units and unit_system(units))
+        names = column_names(design.statement, [*_time_axis(layout), *layout.grid], list(layout.fields))
         return _from_table(design, read_data(source, names, None))
+    return _from_array(design, source)
+
+
+def _from_array(design: Design, given: Any) -> Measurements:
+    """An array, a tensor or a quantity of pint's, as (..., times, *places, fields)."""
+    layout = design.layout
+    source = given.data if hasattr(given, "dims") else given
+    source = getattr(source, "magnitude", source)
     try:
         values = source.detach().cpu().double().numpy() if hasattr(source, "detach") else np.asarray(source)
     except ValueError:
@@ -69,6 +77,9 @@ def read_measurements(design: Design, source: Any) -> Measurements:
     counts = values.shape[-axes:-1]
     if (layout.sensors and counts != layout.frame[:-1]) or any(np.less(counts, layout.frame[:-1])):
         raise wrong_shape(design, values.shape)
+    if source is not given:  # it may have a unit
+        parts = [in_problem_units(design.statement, name, given[..., k]) for k, name in enumerate(layout.fields)]
+        values = np.stack(parts, -1)
     if not layout.sensors:  # a finer grid is taken to span what the identifier's does
         spanning = [np.linspace(own[0], own[-1], count) for own, count in zip(layout.grid.values(), counts)]
         values = _resampled(design, values, spanning)
@@ -108,7 +119,9 @@ def _resampled(design: Design, values: Floats, axes: Sequence[Floats]) -> Floats
     values = np.asarray(values, float)
     if design.outside:
         is_outside = ~domain_of(design.statement).contains(open_mesh(dict(zip(grid, axes))))
-        is_outside |= np.isnan(values).reshape(-1, *values.shape[-1 - len(axes) :]).all((0, -1))
+        is_empty = np.isnan(values).reshape(-1, *values.shape[-1 - len(axes) :]).all((0, -1))
+        # The data may draw the edge a little otherwise. Further in, a gap is a missing value.
+        is_outside |= is_empty & binary_dilation(is_outside, np.ones([3] * len(axes)), border_value=1)
         values = values[nearest_inside(~is_outside)]
     for axis, (own, given) in enumerate(zip(grid.values(), axes), values.ndim - 1 - len(axes)):
         weights = make_interp_spline(given, np.eye(len(given)), min(_SPLINE_DEGREE, len(given) - 1))(own)
@@ -149,6 +162,7 @@ def _from_dataset(design: Design, dataset: Any) -> Measurements:
     """The fields of an xarray Dataset. Dimensions other than time and the places come first, as batches."""
     import xarray
 
+    statement = design.statement
     layout = design.layout
     if missing := [name for name in layout.fields if name not in dataset.data_vars]:
         raise ProblemError(f"the data have no variable {missing[0]}, only {', '.join(map(str, dataset.data_vars))}.")
@@ -158,29 +172,29 @@ def _from_dataset(design: Design, dataset: Any) -> Measurements:
         raise ProblemError(f"in the data, {layout.fields[0]} has no dimension {missing[0]}.")
     if not layout.sensors and (named := [name for name in layout.grid if name in dataset.variables]):
         arrays = tuple(array.sortby(named) for array in arrays)
-    values = np.stack([np.asarray(array.transpose(..., *axes), float) for array in arrays], -1)
+    parts = [in_problem_units(statement, name, a.transpose(..., *axes)) for name, a in zip(layout.fields, arrays)]
+    values = np.stack(parts, -1)
     if layout.sensors:
-        _check_sensors(layout, dataset)
+        _check_sensors(design, dataset)
     else:
-        given = [
-            np.asarray(arrays[0][name], float) if name in named else np.linspace(own[0], own[-1], dataset.sizes[name])
-            for name, own in layout.grid.items()
-        ]
-        values = _resampled(design, values, given)
+        given = {name: np.linspace(own[0], own[-1], dataset.sizes[name]) for name, own in layout.grid.items()}
+        given |= {name: in_problem_units(statement, name, arrays[0][name]) for name in named}
+        values = _resampled(design, values, list(given.values()))
     values = _with_time(layout, values)
     if layout.time not in dataset.variables:
         return Measurements(values)
-    if (times := np.asarray(dataset[layout.time])).dtype.kind not in "iuf":
-        raise ProblemError(f"in the data, {layout.time} holds {times.dtype}. Give numbers, in the problem's units.")
-    _check_step(layout, times.astype(float))
+    if (clock := dataset[layout.time]).dtype.kind not in "iuf":
+        raise ProblemError(f"in the data, {layout.time} holds {clock.dtype}. Give numbers, in the problem's units.")
+    times = in_problem_units(statement, str(layout.time), clock)
+    _check_step(layout, times)
     return Measurements(values, float(times[0]))
 
 
-def _check_sensors(layout: OutputLayout, dataset: Any) -> None:
+def _check_sensors(design: Design, dataset: Any) -> None:
     """Refuses a Dataset whose sensors are not the identifier's."""
-    for coordinate, points in layout.sensors.items():
+    for coordinate, points in design.layout.sensors.items():
         name = f"{SENSOR}_{coordinate}"
-        given = np.asarray(dataset[name], float) if name in dataset.variables else points
+        given = in_problem_units(design.statement, coordinate, dataset[name]) if name in dataset.variables else points
         if given.shape != points.shape or not np.abs(given - points).max() <= _slack(points):
             raise ProblemError(
                 f"this identifier reads {len(points)} points of {name}, from {points[0]:g} to {points[-1]:g}, "

@@ -201,7 +201,7 @@ class Shooting:
         are simulated, and the windows are cut from them at `starts`.
         """
         layout = self.design.layout
-        (copies, count, size) = trials.shape
+        copies, count, size = trials.shape
         flat = trials.reshape(-1, size)
         starts = starts[members]
         parameters = self._parameters(flat, columns)
@@ -221,13 +221,14 @@ class Shooting:
 
 
 def _frame_numbers(layout: OutputLayout, starts: Floats, length: int) -> np.ndarray:
-    """The frame of the run at which each window starts. Refuses one that is between frames, or too late."""
+    """The frame of the run at which each window starts. Refuses one that is between frames, or outside the run."""
     if layout.time is None:
         return np.zeros(len(starts), int)
     numbers = (starts - layout.times[0]) / layout.dt
-    if (np.abs(numbers - numbers.round()) > _OFF_FRAME).any() or numbers.max() + length > len(layout.times) + 0.5:
+    firsts = numbers.round()
+    if (np.abs(numbers - firsts) > _OFF_FRAME).any() or firsts.min() < 0 or firsts.max() + length > len(layout.times):
         raise ProblemError(
             f"to be refined, a window must start a whole number of steps after {layout.time} = {layout.times[0]:g}, "
             f"and end by {layout.times[-1]:g}."
         )
-    return numbers.round().astype(int)
+    return firsts.astype(int)

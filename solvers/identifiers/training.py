@@ -25,10 +25,11 @@ from pdsl.language.statement import Statement, Unknown
 from pdsl.numerics.threads import one_blas_thread
 from pdsl.results.files import FilePath, checked_output
 from pdsl.solvers.base import Watcher
+from pdsl.solvers.batches.datasets import from_dataset, open_dataset
 from pdsl.solvers.batches.draws import check_ranges
 from pdsl.solvers.batches.layout import OutputLayout, chosen, make_layout, whole_number
 from pdsl.solvers.batches.noise import StatedNoise, is_none
-from pdsl.solvers.batches.runs import MEMORY_GB, Runs, from_dataset, open_dataset
+from pdsl.solvers.batches.runs import MEMORY_GB, Runs, blocks
 from pdsl.solvers.batches.simulation import MOST_RUNS, generate, start
 from pdsl.solvers.identifiers.calibration import calibrate
 from pdsl.solvers.identifiers.dataset import FEWEST_RUNS, WindowDataset
@@ -94,14 +95,15 @@ def train(
 
     `dt`, `grid` and `sensors` say when and where a run is recorded, `observed` which fields the network reads, and
     `noise` what is added to them. `runs` and `steps` override the counts that the budget gives. A `checkpoint` is
-    resumed if it exists: it holds a digest of the "settings", the number of "runs" drawn, and as "course" the state of
-    the training loop.
+    resumed if it exists: it holds digests of the "settings" and of any "data", the number of "runs" drawn, and as
+    "course" the state of the training loop.
     """
     began = time.monotonic()
     recipe = recipe_named(method)
     task, group = start(recipe.name, tol, seed, max_seconds, device, progress)
     check_ranges(statement)
     steps = None if steps is None else whole_number("steps", steps, 1)
+    runs = None if runs is None else whole_number("runs", runs, FEWEST_RUNS, MOST_RUNS)
     if steps is None and not math.isfinite(max_seconds):
         raise ProblemError("give max_seconds a finite budget, or give the number of steps.")
     given = (
@@ -122,6 +124,10 @@ def train(
     saved, tensors = read_checkpoint(path) if path and path.exists() else ({}, {})
     if saved and saved["settings"] != settings:
         raise ProblemError(f"{path} is from a training with another problem or other settings. Name another file.")
+    # Other runs would be split otherwise, and the error bars be measured on runs that the network has learnt.
+    source = _digest_of_runs(given) if path and given else None
+    if saved and (saved.get("data", source) != source or runs not in (None, saved["runs"])):
+        raise ProblemError(f"{path} is from a training on other runs. Name another file.")
 
     on_cpu = torch.device(task.device).type == "cpu"  # on any other device, the clock alone tells how much fits
     if given is None:
@@ -129,7 +135,6 @@ def train(
         patient = replace(task, deadline=task.deadline + 2 * max_seconds + _GRACE_SECONDS)
         enough_at = math.inf if saved or runs else began + _SIMULATING * max_seconds
         stream = np.random.SeedSequence([task.seed, Stream.RUNS])
-        count = whole_number("runs", count, FEWEST_RUNS, MOST_RUNS)
         given = generate(statement, layout, count, stream, patient, group, memory_gb, True, enough_at)
     examples = WindowDataset(statement, given, window, observed, targets, can_predict, noise)
     learner = build(examples.design, recipe, task.seed, task.device)
@@ -144,7 +149,8 @@ def train(
 
     def save() -> None:
         if path and not group.rank:
-            write_checkpoint(path, {"settings": settings, "runs": drawn, "course": asdict(loop.state)}, loop.tensors())
+            metadata = {"settings": settings, "data": source, "runs": drawn, "course": asdict(loop.state)}
+            write_checkpoint(path, metadata, loop.tensors())
 
     with torch.enable_grad():
         loop.run(began + (1 - _CALIBRATING) * max_seconds, save, by_the_clock=not (steps or on_cpu))
@@ -161,6 +167,15 @@ def train(
 def _digest(settings: Sequence[Any]) -> str:
     """A fingerprint, by which a checkpoint is known to be from the same training."""
     return hashlib.sha256(json.dumps(settings, default=lambda value: value.tolist()).encode()).hexdigest()
+
+
+def _digest_of_runs(runs: Runs) -> str:
+    """A fingerprint of the values and the unknowns of the user's own runs."""
+    digest = hashlib.sha256()
+    for values in (runs.values, *runs.truths.values()):
+        for block in blocks(values):
+            digest.update(np.ascontiguousarray(values[block]).data)
+    return digest.hexdigest()
 
 
 def _calibration_windows(windows_seen: int, window_size: int) -> int:

@@ -98,3 +98,7 @@ def test_a_map_on_a_shape_is_read_inside_it(tmp_path):
     assert relative(identifier.identify(runs(6, 77, 1))["f"].value, data.f.values) < 0.4 * relative(
         4 + 0 * found, data.f.values
     )
+    patchy = runs(1, 77, 1)
+    patchy.u[:, 30:40, 30:40] = np.nan
+    with pytest.raises(pdsl.ProblemError, match="needs every value"):
+        identifier.identify(patchy)
