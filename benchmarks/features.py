@@ -118,8 +118,12 @@ def seconds(work):
     return time.process_time() - began
 
 
+def unit_seconds():
+    return np.median([seconds(pdsl.Problem.load("nafems_t3").replace(k=35 + n).solve) for n in range(9)])
+
+
 def main(names):
-    unit = np.median([seconds(pdsl.Problem.load("nafems_t3").replace(k=35 + n).solve) for n in range(9)])
+    unit = unit_seconds()
     rows = []
     for feature, size in FEATURES.items():
         if not names or feature.__name__ in names:
