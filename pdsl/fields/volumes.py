@@ -21,17 +21,27 @@ _REACH_IN_TIME = 0.01  # of the span, over which a second derivative in time is 
 
 
 class VolumeField(Field):
-    """`nodes` has an array for each coordinate, which for time holds all that any node has kept."""
+    """`nodes` has an array for each coordinate, which for time holds all that any node has kept.
+
+    With `has_rough_sides`, the values on the sides were made from the nearest cell's alone. They are then right to the
+    first order, but the slope between the two is not, so that of the next interval stands in for it.
+    """
 
     kind = "volumes"
 
     def __init__(
-        self, coordinates: Sequence[str], nodes: Sequence[Floats], keys: NDArray[np.int64], values: Floats
+        self,
+        coordinates: Sequence[str],
+        nodes: Sequence[Floats],
+        keys: NDArray[np.int64],
+        values: Floats,
+        has_rough_sides: bool,
     ) -> None:
         self.coordinates = tuple(coordinates)
         self.nodes = tuple(nodes)
         self.keys = keys
         self.values = values
+        self.has_rough_sides = has_rough_sides
         self._time = self.coordinates.index(_TIME)
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
@@ -66,11 +76,17 @@ class VolumeField(Field):
         """The node before each place along an axis, and the weights of that node and the next."""
         nodes = self.nodes[axis]
         index = nodes[1:-1].searchsorted(places, side="right")
-        inverse = 1 / (nodes[index + 1] - nodes[index])
         if self.coordinates[axis] in derivative:
+            index = index.clip(*self._sloped(axis))
+            inverse = 1 / (nodes[index + 1] - nodes[index])
             return index, (-inverse, inverse)
-        share = (places - nodes[index]) * inverse
+        share = (places - nodes[index]) * (1 / (nodes[index + 1] - nodes[index]))
         return index, (1 - share, share)
+
+    def _sloped(self, axis: int) -> tuple[int, int]:
+        """The first and the last interval of an axis whose slopes mean something."""
+        skipped = int(self.has_rough_sides and axis != self._time)
+        return skipped, len(self.nodes[axis]) - 2 - skipped
 
     def _interpolated(self, points: Sequence[Floats], derivative: tuple[str, ...]) -> Floats:
         """A derivative of at most the first order along each coordinate."""
@@ -104,14 +120,15 @@ class VolumeField(Field):
         nodes = self.nodes[axis]
         reach = _REACH_IN_TIME * np.ptp(nodes) if name == _TIME else 0.0
         middles = (nodes[1:] + nodes[:-1]) / 2
+        ends = self._sloped(axis)
         lower, upper = (
-            middles[np.clip(nodes[1:-1].searchsorted(points[axis] + sign * reach) + sign, 0, len(middles) - 1)]
+            middles[np.clip(nodes[1:-1].searchsorted(points[axis] + sign * reach).clip(*ends) + sign, *ends)]
             for sign in (-1, 1)
         )
         fewer = list(derivative)
         fewer.remove(name)
-        ends = [self.at([*points[:axis], place, *points[axis + 1 :]], tuple(fewer)) for place in (lower, upper)]
-        return (ends[1] - ends[0]) / (upper - lower)
+        slopes = [self.at([*points[:axis], place, *points[axis + 1 :]], tuple(fewer)) for place in (lower, upper)]
+        return (slopes[1] - slopes[0]) / (upper - lower)
 
     def breaks(self, coordinate: str) -> Floats:
         """The nodes, between which the field is linear. Of many times, only every few are given."""
@@ -124,11 +141,12 @@ class VolumeField(Field):
         """The field as plain data. The keys are far below 2^53, so floats hold them exactly."""
         nodes = {f"nodes{axis}": own for axis, own in enumerate(self.nodes)}
         arrays = {"keys": self.keys.astype(float), "values": self.values, **nodes}
-        return Record(self.kind, {"coordinates": list(self.coordinates)}, arrays)
+        return Record(self.kind, {"coordinates": list(self.coordinates), "rough_sides": self.has_rough_sides}, arrays)
 
     @classmethod
     def restored(cls, record: Record) -> Self:
         """The field that `saved` gave this record of."""
         coordinates = record.settings["coordinates"]
         nodes = [record.arrays[f"nodes{axis}"] for axis in range(len(coordinates))]
-        return cls(coordinates, nodes, record.arrays["keys"].astype(np.int64), record.arrays["values"])
+        keys = record.arrays["keys"].astype(np.int64)
+        return cls(coordinates, nodes, keys, record.arrays["values"], record.settings.get("rough_sides", False))

@@ -240,7 +240,7 @@ class ExplicitMarch:
             if not law.has_source
         }
         seen = monitor.notes(), monitor.objection(), monitor.binding()
-        return VolumePass(self.grid, recorder.fields(), steps, arrays.back_end, imbalances, *seen)
+        return VolumePass(self.grid, recorder.fields(has_rough_sides=True), steps, arrays.back_end, imbalances, *seen)
 
     def _outflow(self, row: int) -> Floats:
         name = f"outflow {row}"

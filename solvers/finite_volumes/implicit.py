@@ -170,7 +170,7 @@ class ImplicitMarch:
             for row, law in enumerate(form.laws)
             if not law.has_source
         }
-        return VolumePass(self.grid, recorder.fields(), steps, arrays.back_end, imbalances)
+        return VolumePass(self.grid, recorder.fields(has_rough_sides=False), steps, arrays.back_end, imbalances)
 
     def _fields(self) -> Floats:
         """The statement's fields in the cells."""

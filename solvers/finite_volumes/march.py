@@ -169,7 +169,7 @@ class Recorder:
             self._frames.pop(0)
         self.times.append(time)
 
-    def fields(self) -> dict[str, VolumeField]:
+    def fields(self, has_rough_sides: bool) -> dict[str, VolumeField]:
         """The record as fields, with the last values of all nodes."""
         grid = self.grid
         statement = self.form.statement
@@ -182,7 +182,11 @@ class Recorder:
             by_node = sparse.csr_array(by_time, shape=(len(self.times), grid.size)).tocsc()  # a counting sort
             keys = np.repeat(np.arange(grid.size) * len(self.times), np.diff(by_node.indptr)) + by_node.indices
             found[name] = VolumeField(
-                statement.coordinates, [nodes[own] for own in statement.coordinates], keys, by_node.data
+                statement.coordinates,
+                [nodes[own] for own in statement.coordinates],
+                keys,
+                by_node.data,
+                has_rough_sides,
             )
         return found
 

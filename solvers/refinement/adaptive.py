@@ -180,9 +180,12 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         comparison = self.estimator.compare(result.system, fields, trusted=self.solvability.passes(result))
         if comparison and not self.plan.grid and (rounding := _rounding(result)):  # on a mesh it shows by itself
             comparison = replace(comparison, margin=comparison.margin + rounding.error)
+        if comparison and self.solvability.margin:
+            comparison = replace(comparison, margin=comparison.margin + self.solvability.margin)
         details = {**result.details, **result.system.details}
         details.pop("notes", None)
-        return Candidate(fields, lambda: comparison, details, tuple(result.notes), revisit=self.defects.extend)
+        notes = (*result.notes, *self.solvability.notes)
+        return Candidate(fields, lambda: comparison, details, notes, revisit=self.defects.extend)
 
     def _own(self, result: PassResult) -> dict[str, Field]:
         """The fields without the multipliers and the auxiliary ones."""

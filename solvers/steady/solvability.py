@@ -29,6 +29,7 @@ _POINTS = 512  # for an RMS that need only be right within a few percent
 _LEAST_VIOLATION = 1e-9  # relative: less is rounding, however tight tol is
 _VIOLATION_SLACK = 3.0  # times tol: what a right answer within tol may leave of a condition
 _SETTLED = 0.05  # a violation that changes by less between passes is the problem's, and not the mesh's
+_RESPONSE = 0.1  # the relative change of a field per unit violation: about 1/pi^2, as for the slowest mode of diffusion
 _GAIN_GROWTH = 10.0  # between passes: a regular problem's gain hardly changes
 _HUGE_GAIN = 1e9  # from here on rounding may decide the gain,
 _GAIN_NOISE = 0.01  # which shows as a relative change of more than this between passes
@@ -54,6 +55,7 @@ class SolvabilityCheck:
         self.plan = plan
         self.limit = max(_VIOLATION_SLACK * tol, _LEAST_VIOLATION)
         self.violations: Floats | None = None
+        self.mismatch = 0.0  # the largest violation that is the problem's own, although it is within the limit
         self.gain: float | None = None
         self.doubts = 0  # passes in a row whose gain was suspicious
         self._rules: dict[int, tuple[Mapping[str, Floats], Floats]] = {}
@@ -64,6 +66,20 @@ class SolvabilityCheck:
         False means that there is still doubt. Raises ProblemError once a finer pass has confirmed a fault.
         """
         return all([self._conditions_hold(outcome), self._is_regular(outcome.gain)])
+
+    @property
+    def margin(self) -> float:
+        """The relative doubt in the fields, if the data contradict each other by too little to be refused."""
+        return _RESPONSE * self.mismatch
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        if not self.mismatch:
+            return ()
+        return (
+            f"The sources and the conditions contradict each other by {self.mismatch:.0e} of their terms, as rounded "
+            "data can. This is the answer to a problem that is changed by so much.",
+        )
 
     def _is_regular(self, gain: float | None) -> bool:
         """False if the response to a source has grown suspiciously. Raises if it does so twice in a row."""
@@ -87,7 +103,9 @@ class SolvabilityCheck:
         self.violations = np.array(found)
         if before is None:
             return False
-        lasting = (self.violations > self.limit) & (np.abs(self.violations - before) < _SETTLED * before)
+        settled = np.abs(self.violations - before) < _SETTLED * before
+        self.mismatch = float(self.violations.max(initial=0.0, where=settled & (before > _LEAST_VIOLATION)))
+        lasting = settled & (self.violations > self.limit)
         for multiplier, unbalanced in zip(multipliers, lasting):
             if unbalanced or multiplier.condition is None:
                 raise self._multiplier_error(multiplier.field, multiplier.condition, bool(unbalanced))

@@ -75,3 +75,10 @@ def test_a_tolerance_below_rounding_fails_with_the_best_attempt():
 def test_faulty_options_are_named(options):
     with pytest.raises(ProblemError, match=next(iter(options))):
         FiniteDifferences(**options)
+
+
+def test_data_that_nearly_balance_leave_a_note_and_a_wider_error():
+    conditions = ["T'(0) = 500", "T'(1) = -499.99", "T(0.5) = 20"]
+    solution = Problem(domain={"x": [0, 1]}, fields="T", equations="T'' = -1000", conditions=conditions).solve()
+    curvature = solution["T''"].read(x=0.3)
+    assert abs(curvature.value + 1000) < curvature.error and "contradict" in solution.report.notes[0]

@@ -248,3 +248,12 @@ def test_a_step_in_the_bed_is_refused():
     start = ["h(x, 0) = if(x < 0, 1, 0.4)", "q(x, 0) = 0", "q = 0 on boundary"]
     with pytest.raises(ProblemError, match="Give the jump a width"):
         problem(WATER, start, ["h", "q"], define={"b": "if(x < 0.3, 0, 0.1)"}).solve("fv")
+
+
+def test_a_plucked_string_has_its_slope_at_the_bridge():
+    conditions = ["u(x, 0) = min(x/0.2, (1 - x)/0.8)", "u_t(x, 0) = 0", "u = 0 on boundary"]
+    solution = problem("u_tt = u_xx", conditions, x=(0, 1)).solve("fv", tol=5e-3)
+    assert solution["u_x"](x=0, t=[0.1, 0.6]) == approx([5, -1.25], rel=0.01)
+    assert solution["u_xx"](x=0, t=0.6) == approx(0, abs=0.1)
+    reading = solution["integral(u_x(0, t)^2, t, 0, 1)"].read()
+    assert reading.value == approx(0.2 * 25 + 0.8 * 1.25**2, abs=1.5 * reading.error) and reading.error < 1
