@@ -17,14 +17,13 @@ import numpy as np
 from sympy import Expr
 
 from pdsl.compiler.point import Point
-from pdsl.compiler.weak.algebra import symbols_in
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.form import Integrand
 from pdsl.compiler.weak.stabilisation import DEGREE, reference_gradient
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import JetVariable, symbol
+from pdsl.language.symbols import JetVariable, symbol, symbols_in
 from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.reference import Indices
 from pdsl.solvers.fem.integrals import rule_degree

@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from sympy import Expr
 
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.compiler.weak.conditions import Terms
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import JetVariable, symbol
+from pdsl.language.symbols import JetVariable, symbol, symbols_in
 from pdsl.numerics.element_matrix import ElementGroup
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.solvers.fem.basis import ShapeFunctions

@@ -15,7 +15,6 @@ from scipy.sparse.csgraph import connected_components
 from pdsl.compiler.meshing import labelled_mesh
 from pdsl.compiler.point import Point
 from pdsl.compiler.scales import field_scales
-from pdsl.compiler.weak.algebra import symbols_in
 from pdsl.compiler.weak.conditions import PENALTY
 from pdsl.compiler.weak.form import WeakForm
 from pdsl.compiler.weak.incompressibility import nearly_incompressible, with_pressures
@@ -24,6 +23,7 @@ from pdsl.compiler.weak.plan import Role, weak_plan
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
+from pdsl.language.symbols import symbols_in
 from pdsl.numerics.bisection import current_watch
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.reference import Indices

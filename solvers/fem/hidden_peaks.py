@@ -23,7 +23,7 @@ from sympy import Add, Expr, Mul
 from pdsl.compiler.enclosure.under_resolution import ResolutionCheck
 from pdsl.compiler.levelsets import Mask
 from pdsl.compiler.point import Point
-from pdsl.compiler.weak.algebra import substitute, symbols_in
+from pdsl.compiler.weak.algebra import substitute
 from pdsl.compiler.weak.conditions import PENALTY
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.form import Integrand, WeakForm
@@ -32,7 +32,7 @@ from pdsl.fields.base import Floats
 from pdsl.fields.mesh import MeshField
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import JetVariable, normal, symbol
+from pdsl.language.symbols import JetVariable, normal, symbol, symbols_in
 from pdsl.numerics.mesh.mapping import CellPoints
 from pdsl.numerics.mesh.mesh import FACETS_PER_CELL, MeshPoints
 from pdsl.numerics.mesh.quadrature import Elements, FacetRule

@@ -22,14 +22,14 @@ from pdsl.compiler.evaluation import evaluate
 from pdsl.compiler.frozen_coefficients import with_typical_geometry
 from pdsl.compiler.grid.relays import level_range, relays_in
 from pdsl.compiler.scales import field_scales
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.compiler.weak.form import Integrand, WeakForm
 from pdsl.compiler.weak.plan import WeakPlan
 from pdsl.compiler.weak.stabilisation import DEGREE
 from pdsl.compiler.weak.surfaces import SurfaceSample
 from pdsl.fields.base import Field
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import If, nonlocal_terms, partial
+from pdsl.language.symbols import If, nonlocal_terms, partial, symbols_in
 from pdsl.solvers.discretisation.sampling import default_sites
 from pdsl.solvers.fem.hidden_peaks import RAMPS_PER_DEGREE
 

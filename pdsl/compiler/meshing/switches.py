@@ -6,7 +6,7 @@ Physical points are in the problem's own coordinates, as (points, axes).
 """
 
 from collections.abc import Collection, Iterator, Sequence
-from functools import cache, lru_cache
+from functools import cache
 
 import numpy as np
 import sympy
@@ -16,7 +16,7 @@ from pdsl.compiler.levelsets import Indices
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import Convolve, Floor, If, Lookup, Series, nonlocal_terms, symbol
+from pdsl.language.symbols import Convolve, Floor, If, Lookup, Series, nonlocal_terms, symbol, symbols_in
 
 
 def argument(term: Expr) -> Expr:
@@ -30,25 +30,14 @@ def is_spatial(statement: Statement, expression: Expr) -> bool:
     Only then can a fixed mesh follow it. An integral, a convolution, or an unknown function (a `Series`) rules that
     out.
     """
-    names = {atom.name for atom in _free_symbols(expression)} - set(statement.parameters)
+    names = {atom.name for atom in symbols_in(expression)} - set(statement.parameters)
     if not names or not names <= set(statement.space):
         return False
     return not nonlocal_terms(expression) and not (statement.functions and expression.has(Series))
 
 
-@lru_cache(maxsize=4096)
-def _free_symbols(expression: Expr) -> frozenset[Expr]:
-    """The symbols in an expression, cached.
-
-    sympy's own visits a shared subexpression each time that it occurs, and nested minima share many.
-    """
-    if expression.is_Symbol:
-        return frozenset([expression])
-    return frozenset().union(*map(_free_symbols, expression.args))
-
-
 def coordinates_of(statement: Statement, expression: Expr) -> list[str]:
-    return [name for name in statement.space if symbol(name) in _free_symbols(expression)]
+    return [name for name in statement.space if symbol(name) in symbols_in(expression)]
 
 
 def outermost_switches(statement: Statement, expression: Expr) -> list[Expr]:

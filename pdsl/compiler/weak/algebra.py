@@ -19,19 +19,11 @@ import sympy
 from scipy.sparse.csgraph import connected_components
 from sympy import Expr, S
 
-from pdsl.language.symbols import If, JetVariable, partial
+from pdsl.language.symbols import If, JetVariable, partial, symbols_in
 
 Matrix = list[list[Expr]]
 
 _RANDOM_BYTES = 5  # a false identity then has a chance of about one in 1e12
-
-
-@lru_cache(maxsize=8192)
-def symbols_in(expression: Expr) -> frozenset[Expr]:
-    """sympy's `free_symbols`, but a shared subexpression is visited once."""
-    if expression.is_Symbol:
-        return frozenset([expression])
-    return frozenset().union(*map(symbols_in, expression.args))
 
 
 def jets_in(*expressions: Expr) -> list[JetVariable]:
@@ -192,9 +184,14 @@ class _RandomPoint:
         if node.is_Pow and node.exp.is_Integer and parts[0]:
             return parts[0] ** int(node.exp)
         if isinstance(node, If):  # linear in its branches, so that a common factor can cancel
-            share = _random(self._functions, hash(parts[0]))
+            share = _random(self._functions, _digits(parts[0]))
             return share * parts[1] + (1 - share) * parts[2]
-        return _random(self._functions, node.func.__name__, *map(hash, parts))
+        return _random(self._functions, node.func.__name__, *map(_digits, parts))
+
+
+def _digits(value: Fraction) -> str:
+    """In base 16, which Python prints at any length. Its `hash` would not do, being the same for -1 and -2."""
+    return f"{value.numerator:x}/{value.denominator:x}"
 
 
 def _random(*keys: object) -> Fraction:

@@ -12,10 +12,10 @@ from dataclasses import replace
 import numpy as np
 from sympy import S
 
-from pdsl.compiler.weak.algebra import jets_in, substitute, symbols_in
+from pdsl.compiler.weak.algebra import jets_in, substitute
 from pdsl.compiler.weak.divergence import DivergenceForm
 from pdsl.compiler.weak.surfaces import SurfaceSample
-from pdsl.language.symbols import JetVariable, partial
+from pdsl.language.symbols import JetVariable, partial, symbols_in
 
 _BESIDE = 1e-30  # of the domain: a distance from the axis at which all is lost beside 1/r^2,
 _RESOLVED = 1e-9  # or this share of the axis's coordinate, if that is more

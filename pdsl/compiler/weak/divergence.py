@@ -16,7 +16,7 @@ from sympy import Expr, S
 
 from pdsl.compiler.discontinuities.breaks import Switch, depends_on_a_field, is_jump, switches
 from pdsl.compiler.orders import Unsupported
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.language.statement import TIME, Relation, Statement
 from pdsl.language.symbols import (
     Diff,
@@ -28,6 +28,7 @@ from pdsl.language.symbols import (
     outer_derivatives,
     partial,
     symbol,
+    symbols_in,
 )
 
 

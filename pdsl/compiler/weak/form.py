@@ -19,14 +19,14 @@ from sympy import Expr
 
 from pdsl.compiler.discontinuities.breaks import Switch, all_switches, switches
 from pdsl.compiler.meshing import LabelledMesh, Piece
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.compiler.weak.conditions import Terms
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.compiler.weak.functionals import FUNCTIONAL, IntegralFunctional
 from pdsl.compiler.weak.incompressibility import nearly_incompressible
 from pdsl.compiler.weak.plan import WeakPlan
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import If, JetVariable, partial, symbol
+from pdsl.language.symbols import If, JetVariable, partial, symbol, symbols_in
 
 Patches = Mapping[str, tuple[int, ...]]  # for each field, a number for each subdomain
 NO_TEST = JetVariable("")  # stands for the test function in the integrand of a functional

@@ -23,14 +23,14 @@ import numpy as np
 from sympy import Add, Dummy, Expr, Float, S, ordered, preorder_traversal
 
 from pdsl.compiler.scales import field_scales
-from pdsl.compiler.weak.algebra import jets_in, substitute, symbols_in
+from pdsl.compiler.weak.algebra import jets_in, substitute
 from pdsl.compiler.weak.divergence import DivergenceForm, in_space
 from pdsl.compiler.weak.functionals import IntegralFunctional, stretches
 from pdsl.compiler.weak.plan import Role, WeakPlan
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import TIME, Statement
-from pdsl.language.symbols import JetVariable, differentiate, expand_derivatives, partial, symbol
+from pdsl.language.symbols import JetVariable, differentiate, expand_derivatives, partial, symbol, symbols_in
 from pdsl.numerics.point_sets import kronecker_points
 
 # A component's stiffness along its own coordinate, over that across it, at a Poisson's ratio of 0.467. Below it a

@@ -22,7 +22,7 @@ from sympy import Add, Expr, S
 
 from pdsl.compiler.meshing import LabelledMesh, MeshRegion, Piece, Side
 from pdsl.compiler.orders import Unsupported
-from pdsl.compiler.weak.algebra import Simplifier, jets_in, substitute, symbols_in
+from pdsl.compiler.weak.algebra import Simplifier, jets_in, substitute
 from pdsl.compiler.weak.coefficients import sample_pieces
 from pdsl.compiler.weak.conditions import PENALTY, ConditionLowering, LocalCondition, SurfaceTerms, Terms
 from pdsl.compiler.weak.divergence import DivergenceForm, in_space
@@ -32,7 +32,7 @@ from pdsl.compiler.weak.plan import Role, WeakPlan
 from pdsl.compiler.weak.stabilisation import streamline_terms
 from pdsl.compiler.weak.surfaces import SurfaceSample
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, expand_derivatives, normal, partial
+from pdsl.language.symbols import JetVariable, expand_derivatives, normal, partial, symbols_in
 
 
 def weak_form(plan: WeakPlan, mesh: LabelledMesh, varying: Collection[str] = ()) -> WeakForm:

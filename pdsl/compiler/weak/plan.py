@@ -24,13 +24,13 @@ from pdsl.compiler.march import March, find_march
 from pdsl.compiler.orders import Unsupported
 from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan
 from pdsl.compiler.point_sources import PointSource
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.compiler.weak.divergence import DivergenceForm, divergence_form, expanded, in_space, jumps_along, space_order
 from pdsl.compiler.weak.functionals import Functional, FunctionalCollector
 from pdsl.compiler.weak.point_terms import PointTermCollector
 from pdsl.compiler.weak.rewriting import integration_weight, with_fluxes_substituted
 from pdsl.language.statement import TIME, Relation, Statement
-from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, symbol, symbols_in
 from pdsl.numerics.assignment import assign
 
 if TYPE_CHECKING:

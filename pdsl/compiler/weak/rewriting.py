@@ -12,12 +12,12 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, S
 
-from pdsl.compiler.weak.algebra import jets_in, symbols_in
+from pdsl.compiler.weak.algebra import jets_in
 from pdsl.compiler.weak.divergence import in_space, space_order
 from pdsl.language.axis import is_axis
 from pdsl.language.numeric import evaluator
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, partial, symbol
+from pdsl.language.symbols import Diff, JetVariable, expand_derivatives, partial, symbol, symbols_in
 
 _NEAR_AXIS = 1e-9  # of the coordinate's range: where a bounded drift is lost beside m/r
 

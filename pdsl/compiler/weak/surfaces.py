@@ -15,12 +15,12 @@ import sympy
 from sympy import Expr
 
 from pdsl.compiler.scales import field_scales
-from pdsl.compiler.weak.algebra import Matrix, Simplifier, substitute, symbols_in
+from pdsl.compiler.weak.algebra import Matrix, Simplifier, substitute
 from pdsl.compiler.weak.divergence import in_space
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
 from pdsl.language.statement import Statement
-from pdsl.language.symbols import JetVariable, normal
+from pdsl.language.symbols import JetVariable, normal, symbols_in
 
 _FLAT = 1e-9  # a component of the normal that stays this close to 0 or to 1 in size is that number
 _DEPENDENT = 1e-7  # a singular value below this, of a matrix scaled to entries of one, is rounding

@@ -6,10 +6,12 @@ from typing import Any
 from sympy import Expr, Symbol
 
 
-@lru_cache(maxsize=4096)
+@lru_cache(maxsize=16384)
 def symbols_in(expression: Expr) -> frozenset[Symbol]:
-    """The expression's free symbols."""
-    return frozenset(expression.free_symbols)
+    """The expression's symbols, those that an integral binds too. A shared subexpression is visited once."""
+    if expression.is_Symbol:
+        return frozenset([expression])
+    return frozenset().union(*map(symbols_in, expression.args))
 
 
 @lru_cache(maxsize=4096)
