@@ -96,18 +96,22 @@ class RefinedMesh:
         If the grading spoils the match between periodic faces, it is left out.
         """
         if self.dimension == 1:
-            mesh = _halved_segments(self.labelled.build(1), self.recipe.bisections)
-        else:
-            mesh = self.labelled.build(order, layers, GRADING, self._bisect, self.recipe.walls, self._clamped)
+            return self._paired(_halved_segments(self.labelled.build(1), self.recipe.bisections))
+        walls = self.recipe.walls
+        try:
+            return self.labelled.build(order, layers, GRADING, self._bisect, walls, self._clamped, self._paired)
+        except Unsupported:
+            if not layers:
+                raise
+        return self._build(order, 0)  # the grading has reached one face and not the other
+
+    def _paired(self, mesh: Any) -> Any:
+        """Returns the mesh with its periodic faces identified. Raises Unsupported if they do not match."""
         if not self.labelled.statement.periodic:
             return mesh
-        if self._identify_periodic_faces(mesh):
-            mesh = ngsolve.Mesh(mesh.ngmesh)  # which reads the pairs
-            self.labelled.curve(mesh, order)
-            return mesh
-        if not layers:
+        if not self._identify_periodic_faces(mesh):
             raise Unsupported("its mesh differs between the two ends of a periodic coordinate")
-        return self._build(order, 0)  # the grading has reached one face and not the other
+        return ngsolve.Mesh(mesh.ngmesh)  # which reads the pairs
 
     def _identify_periodic_faces(self, mesh: Any) -> bool:
         """Pairs the vertices of opposite faces, as Netgen forgets in a copy. False if some have no partner."""

@@ -1,13 +1,13 @@
 """A coarse mesh of Netgen's, with a copy of second order in arrays, from which its labels are worked out.
 
-A piece is one of Netgen's boundary regions, and a subdomain one of its material regions. A ridge is where facets meet:
-a vertex in a plane, or an edge in space. Netgen counts from one, and the arrays from zero.
+A piece is one of Netgen's boundary regions, and a subdomain one of its material regions. Netgen counts from one, and
+the arrays from zero.
 """
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from typing import Any
 
 import ngsolve
@@ -15,18 +15,15 @@ import numpy as np
 from netgen import meshing
 
 from pdsl.compiler.levelsets import Indices
-from pdsl.compiler.meshing.corners import gradable_edges
 from pdsl.compiler.meshing.frame import TOLERANCE
 from pdsl.compiler.meshing.mending import relax
 from pdsl.fields.base import Floats
 from pdsl.geometry.simplices import (
     TRIANGLE_EDGES,
     cell_block,
-    edges_of,
     find_facets,
     netgen_elements,
     region_names,
-    row_numbers,
 )
 from pdsl.numerics.mesh.mesh import CurvedMesh
 
@@ -103,6 +100,13 @@ class CoarseMesh:
         straight = block.shape.barycentric(block.shape.nodes(block.order)) @ self.points[block.vertices]
         return bool(np.abs(block.nodes - straight).max() > TOLERANCE)
 
+    def without_geometry(self, refined: ngsolve.Mesh) -> "CoarseMesh":
+        """The same mesh, curved by the displacement that the geometry gives this refinement of it as it now stands."""
+        if not self.has_geometry:
+            return self
+        displacement = partial(_displacement_to_geometry, refined.ngmesh.Copy()) if self._is_curved else None
+        return replace(self, displacement=displacement, has_geometry=False)
+
     def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
         """Bends a copy of this mesh, or a refinement of it, to the shape.
 
@@ -122,28 +126,16 @@ class CoarseMesh:
         elif mesh.dim > 1 and self.has_geometry:
             mesh.Curve(order)
 
-    def mark_singular(self, copy: Any, ridges: Indices, pieces: list[int], points: Indices) -> None:
-        """Tells a copy of this mesh, which may be refined, to grade toward some ridges, pieces and vertices.
 
-        `ridges` has the vertices of each in a row, and `points` are single vertices. Netgen's `RefineHP` then adds
-        geometric layers of elements at all that is marked with a factor of 1.
-        """
-        edges = pieces
-        if copy.dim == 3:
-            segments, numbers = netgen_elements(self.netgen, 1)
-            ridges = gradable_edges(self.cells, ridges)
-            edges = np.unique(numbers[row_numbers(ridges, segments) >= 0]).tolist()
-            _split_between_edges(copy, edges)
-            for piece in pieces:
-                face = copy.FaceDescriptor(piece + 1)
-                face.domin_singular = face.domout_singular = 1.0
-        else:
-            points = np.union1d(points, ridges)
-        for vertex in points.tolist():
-            copy.AddSingularity(vertex + 1, 1.0)
-        for number in edges if copy.dim > 1 else ():
-            edge = copy.EdgeDescriptor(number + 1)
-            edge.singedge_left = edge.singedge_right = 1.0
+def _displacement_to_geometry(netgen: Any, order: int) -> ngsolve.GridFunction:
+    """What moves straight tetrahedra onto those that Netgen curves to this order. It is zero at the vertices."""
+    straight, curved = (ngsolve.Mesh(netgen.Copy()) for _ in range(2))
+    curved.Curve(order)
+    displacement, position = (ngsolve.GridFunction(ngsolve.VectorH1(own, order=order)) for own in (straight, curved))
+    position.Set(ngsolve.CF((ngsolve.x, ngsolve.y, ngsolve.z)))
+    for ours, theirs in zip(displacement.components, position.components):  # the basis is hierarchical
+        ours.vec.FV().NumPy()[straight.nv :] = theirs.vec.FV().NumPy()[straight.nv :]
+    return displacement
 
 
 def _keep_faces_flat(coarse: ngsolve.GridFunction, refined: ngsolve.GridFunction) -> None:
@@ -163,21 +155,3 @@ def _keep_faces_flat(coarse: ngsolve.GridFunction, refined: ngsolve.GridFunction
         for old, new in zip(coarse.components, refined.components):
             if np.abs(old.vec.FV().NumPy()[before]).max(initial=0.0) < _ROUNDING:
                 new.vec.FV().NumPy()[after] = 0.0
-
-
-def _split_between_edges(mesh: Any, edges: list[int]) -> None:
-    """Splits at its centroid each tetrahedron that has all its corners on these regions of segments, and no edge.
-
-    Netgen's pattern of layers for such a cell holds a flat one.
-    """
-    segments, numbers = netgen_elements(mesh, 1)
-    segments = segments[np.isin(numbers, edges)]
-    cells, subdomains = netgen_elements(mesh, 3)
-    for number in np.flatnonzero(np.isin(cells, segments).all(axis=1)).tolist():
-        if (row_numbers(segments, cells[number, edges_of(3)]) < 0).all():
-            centroid = mesh.Add(meshing.MeshPoint(meshing.Pnt(*mesh.Coordinates()[cells[number]].mean(axis=0))))
-            rows = np.where(np.eye(4, dtype=bool), centroid.nr, cells[number] + 1).tolist()
-            first, *others = (meshing.Element3D(int(subdomains[number]) + 1, row) for row in rows)
-            mesh.Elements3D()[meshing.ElementId3D(number)] = first
-            for other in others:
-                mesh.Add(other)

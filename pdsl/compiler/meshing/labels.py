@@ -28,6 +28,7 @@ from pdsl.compiler.levelsets import Indices, Mask
 from pdsl.compiler.meshing.coarse import CoarseMesh
 from pdsl.compiler.meshing.corners import singular_ridges
 from pdsl.compiler.meshing.frame import FINEST, TOLERANCE
+from pdsl.compiler.meshing.grading import marked_for_layers
 from pdsl.compiler.meshing.layout import WallLayout, codimension
 from pdsl.compiler.meshing.switches import evaluate, settled_at
 from pdsl.fields.base import Floats
@@ -117,14 +118,15 @@ class LabelledMesh:
         refine: Callable[[ngsolve.Mesh], None] = lambda mesh: None,
         boundary_layers: Collection[str] = (),
         clamped: Collection[str] = (),
+        finish: Callable[[ngsolve.Mesh], ngsolve.Mesh] = lambda mesh: mesh,
     ) -> ngsolve.Mesh:
         """A new mesh, which is refined, graded, and then curved to this order.
 
         So many `layers` of elements, each a `factor` of the last, shrink toward the singular places, and toward the
         pieces that `boundary_layers` names. The rims of the `clamped` pieces are singular places too.
 
-        `refine` is called first, to refine the copy of the coarse mesh in place. A clamped piece is one on which all
-        components of a vector are given.
+        `refine` is called first, to refine the copy of the coarse mesh in place, and `finish` just before the
+        curving. A clamped piece is one on which all components of a vector are given.
         """
         mesh = ngsolve.Mesh(self._coarse.copy())
         refine(mesh)
@@ -135,15 +137,13 @@ class LabelledMesh:
             numbers = [number for number, piece in self._pieces.items() if piece.name in clamped]
             kinds = np.isin(self._coarse.pieces, numbers).astype(np.intp)
             ridges = np.vstack([ridges, singular_ridges(self._coarse.cells, self._coarse.facets, kinds, True)])
-        if layers > 0 and (len(ridges) or walls or len(self._source_points)):
-            self._coarse.mark_singular(mesh.ngmesh, ridges, walls, self._source_points)
+        coarse = self._coarse
+        if layers > 0 and mesh.dim > 1 and (len(ridges) or walls or len(self._source_points)):
+            mesh, coarse = marked_for_layers(coarse, mesh, ridges, walls, self._source_points)
             mesh.RefineHP(layers, factor)
-        self.curve(mesh, order)
+        mesh = finish(mesh)
+        coarse.curve(mesh, order)
         return mesh
-
-    def curve(self, mesh: ngsolve.Mesh, order: int) -> None:
-        """Bends a mesh from `build` to the shape again, after it is refined."""
-        self._coarse.curve(mesh, order)
 
     @property
     def singular_points(self) -> Floats:
@@ -155,6 +155,22 @@ class LabelledMesh:
         """The edges at which a solution in three dimensions is singular, as (edges, ends, coordinates)."""
         edges = self._ridges if self._frame.dimension == 3 else np.empty((0, 2), np.intp)
         return self._coarse.points[edges]
+
+    @cached_property
+    def seams(self) -> list[tuple[int, int]]:
+        """The pairs of subdomains, by position, that meet where a periodic coordinate wraps around."""
+        statement = self.statement
+        cells = self._coarse.cells
+        positions = {number: position for position, number in enumerate(self._subdomains)}
+        pairs = set()
+        for name in set(statement.periodic) & set(statement.space):
+            axis = statement.space.index(name)
+            shift = (self._frame.sides[axis] - TOLERANCE) * np.eye(self._frame.dimension)[axis]
+            for number, _ in self._on(None, {name: statement.domain[name][0]}):
+                here = self.subdomains.index(self._pieces[number].behind)
+                beyond = cells.subdomains[cells.locate(self._probes[number][0] + shift).cells]
+                pairs |= {(here, positions[own]) for own in beyond.tolist()}
+        return sorted(pairs)
 
     def settled(self, expression: Expr, subdomain: MeshRegion, probe: Floats | None = None) -> Expr:
         """Part of the statement, with each switch that the mesh follows replaced by its branch in a subdomain.

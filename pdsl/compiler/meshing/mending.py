@@ -61,10 +61,10 @@ class _OwnGeometry:
         return np.asarray(second_order.Coordinates()[nodes[:, netgen.dim + 1 :].ravel()[found]])
 
 
-_OWN = _OwnGeometry()
+OWN_GEOMETRY = _OwnGeometry()
 
 
-def curved_cells(mesh: ngsolve.Mesh, order: int = _ORDER, geometry: Geometry = _OWN) -> CurvedMesh:
+def curved_cells(mesh: ngsolve.Mesh, order: int = _ORDER, geometry: Geometry = OWN_GEOMETRY) -> CurvedMesh:
     """Curves a mesh of simplices to this order, and returns it as arrays, with the elements in the same sequence."""
     geometry.curve(mesh, order)
     shape = simplex(mesh.dim)
@@ -90,7 +90,7 @@ def _seen_poor(cells: CurvedMesh, least: float) -> Indices:
     return np.flatnonzero(~(determinants.min(axis=1) > least * np.abs(determinants.mean(axis=1))))
 
 
-def mend(netgen: Any, tick: Callable[[], None], geometry: Geometry = _OWN) -> CurvedMesh:
+def mend(netgen: Any, tick: Callable[[], None], geometry: Geometry = OWN_GEOMETRY) -> CurvedMesh:
     """Moves vertices and splits edges of a mesh that Netgen has generated, and returns its curved cells afterwards."""
     for _ in range(_ROUNDS):
         tick()
@@ -98,14 +98,14 @@ def mend(netgen: Any, tick: Callable[[], None], geometry: Geometry = _OWN) -> Cu
         poor = poor[~near_cusps(cells, poor, reach=0.0)]
         if not len(poor) or not len(edges := _edges_across_straight_angles(netgen, cells, poor)):
             break
-        _split(netgen, edges, geometry.middles(netgen, edges))
+        halve_edges(netgen, edges, geometry.middles(netgen, edges))
     else:
         cells = relax(ngsolve.Mesh(netgen), geometry)[0]
     netgen.Curve(1)  # since its copies would be curved again after each refinement
     return cells
 
 
-def relax(mesh: ngsolve.Mesh, geometry: Geometry = _OWN) -> tuple[CurvedMesh, Indices]:
+def relax(mesh: ngsolve.Mesh, geometry: Geometry = OWN_GEOMETRY) -> tuple[CurvedMesh, Indices]:
     """Moves the free vertices of poor elements. Returns the curved cells afterwards, and those that are nearly flat."""
     cells = curved_cells(mesh, geometry=geometry)
     if not len(poor := _seen_poor(cells, _SOUND)):
@@ -224,7 +224,7 @@ def _edges_across_straight_angles(netgen: Any, cells: CurvedMesh, poor: Indices)
     return np.array(chosen, np.intp).reshape(-1, 2)
 
 
-def _split(netgen: Any, edges: Indices, middles: Floats) -> None:
+def halve_edges(netgen: Any, edges: Indices, middles: Floats) -> None:
     """Puts a vertex at the given middle of each edge, and halves the elements around it."""
     for ends, middle in zip(edges, middles):
         vertex = netgen.Add(meshing.MeshPoint(meshing.Pnt(*np.pad(middle, (0, 3 - len(middle))))))
