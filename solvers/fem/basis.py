@@ -108,22 +108,24 @@ class ScalarBasis:
         self.mesh = mesh
         self.order = order
         self.patches = patches
+        seams = mesh.labelled.seams
+        # A field that may jump where a periodic coordinate wraps around, as a pressure may, is not tied there.
+        self._is_periodic = bool(seams) and all(patches[first] == patches[second] for first, second in seams)
         self.spaces = self.make_spaces()
         self.offsets = np.cumsum([0, *(space.ndof for space in self.spaces)])
         self.size = int(self.offsets[-1])
         self._transfer_from: tuple[weakref.ref[ScalarBasis], sparse.csr_array] | None = None
 
     def make_spaces(self, is_complex: bool = False) -> list[Any]:
-        """Returns an H1 space for each patch, periodic if the problem is, and without unused unknowns."""
+        """Returns an H1 space for each patch, periodic if the field is, and without unused unknowns."""
         mesh = self.mesh
-        statement = mesh.labelled.statement
         is_split = max(self.patches) > 0
         spaces = []
         for patch in range(max(self.patches) + 1):
             names = tuple(own.name for own, number in zip(mesh.labelled.subdomains, self.patches) if number == patch)
             region = {"definedon": mesh.region(names, is_surface=False)} if is_split else {}
             space = ngsolve.H1(mesh.source, order=self.order, complex=is_complex, **region)
-            space = ngsolve.Periodic(space) if statement.periodic else space
+            space = ngsolve.Periodic(space) if self._is_periodic else space
             spaces.append(ngsolve.Compress(space))  # grading too can leave vertices that no cell has
         return spaces
 
@@ -151,7 +153,7 @@ class ScalarBasis:
     def _vertex_ranks(self, block: CellBlock) -> Indices:
         """For each cell, how its vertices compare. On a periodic face, a vertex counts as its image."""
         vertices = block.vertices
-        if self.mesh.labelled.statement.periodic:
+        if self._is_periodic:
             images = np.arange(self.mesh.source.nv)
             for (master, image), _ in self.mesh.source.GetPeriodicNodePairs(ngsolve.VERTEX):
                 images[image] = master

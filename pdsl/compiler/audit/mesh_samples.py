@@ -199,8 +199,11 @@ class MeshSnapshot:
             rate = jet.derivative.count(TIME)
             mean = self._remembered((solved, rate), partial(solved.mean, window.times, window.weights, rate))
             return np.asarray(mean.on(points, jet.derivative))
-        read = partial(self.answer.values, replace(jet, outer=False).symbol if jet else item, coordinates, companion)
-        values = read() if item.is_Symbol else self._remembered((item, companion), read)  # an integral has no place
+        if item.is_Symbol:
+            values = self.answer.values(replace(jet, outer=False).symbol if jet else item, coordinates, companion)
+        else:  # an integral has no place, so its values serve every rule
+            times = {name: own for name, own in coordinates.items() if name == TIME}
+            values = self._remembered((item, companion), partial(self.answer.values, item, times, companion))
         if is_resolved or np.ndim(values) < 2:
             return values
         return window.mean(np.broadcast_to(values, (len(window.times), values.shape[1])))

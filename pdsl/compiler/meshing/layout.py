@@ -34,7 +34,7 @@ from pdsl.compiler.point_sources import split_point_sources
 from pdsl.fields.base import Floats
 from pdsl.language.errors import Origin, ProblemError, blaming
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import If, symbol
+from pdsl.language.symbols import If, nonlocal_terms, symbol, symbols_in
 from pdsl.numerics.point_sets import kronecker_points
 
 Item = TypeVar("Item")
@@ -208,13 +208,15 @@ def _demands(statement: Statement, expression: Expr, origin: Origin, required: b
 
 
 def _volume_demands(statement: Statement, relations: Sequence[Relation]) -> Iterator[_Demand]:
-    """The switches that part subdomains: regions, parts, coefficients, and planes that a condition fixes."""
+    """The switches that part subdomains: regions, parts, coefficients, integrands, and a condition's plane."""
     for name, level in statement.regions.items():
         yield from _demands(statement, _truth(level), Origin(f"region: {name}"), True)
     for name, level in statement.parts.items():
         is_used = any(relation.surface == name for relation in statement.conditions)
         yield from _demands(statement, _truth(level), Origin(f"define: {name}"), is_used)
     for relation in relations:
+        for term in nonlocal_terms(relation.written):  # which reach beyond the place where their relation holds
+            yield from _demands(statement, _in_coordinates(statement, term), relation.origin, False)
         if codimension(statement, relation) == 0:
             # Initial data are projected, so they may jump anywhere.
             is_equation = any(relation.origin is equation.origin for equation in statement.equations)
@@ -224,6 +226,12 @@ def _volume_demands(statement: Statement, relations: Sequence[Relation]) -> Iter
             for name in set(relation.fixed) & set(statement.space):
                 if relation.fixed[name] not in statement.domain[name]:
                     yield _Demand(_truth(symbol(name) - relation.fixed[name]), relation.origin, True)
+
+
+def _in_coordinates(statement: Statement, integral: Expr) -> Expr:
+    """The integral with each variable that runs along a coordinate of space, as x#1 does, named by that coordinate."""
+    names = {atom: atom.name.partition("#")[0] for atom in symbols_in(integral)}
+    return integral.xreplace({atom: symbol(name) for atom, name in names.items() if name in statement.space})
 
 
 def _surface_demands(statement: Statement, relations: Sequence[Relation]) -> Iterator[_Demand]:

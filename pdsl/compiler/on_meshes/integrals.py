@@ -109,6 +109,8 @@ def _lowered_nest(materials: Materials, term: Expr) -> MeshIntegral | None:
     places = {dict(jet.at).get(across.name) for jet in _in_space(statement, integrand)} if across else set()
     if len(places) > 1 or any(isinstance(place, str) for place in places):
         return None
+    if across is not None and not places and not integrand.has(across):
+        return None  # all sections are alike, so none is named
     if across is not None:
         integrand = integrand.xreplace({across: symbol(_outer(across.name))})
     unbound = _unbound(statement, integrand, coordinates)

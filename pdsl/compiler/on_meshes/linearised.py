@@ -8,6 +8,7 @@ if it is taken on the far side.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import chain
 
 import numpy as np
 from sympy import Expr, S
@@ -29,14 +30,19 @@ _NEGLIGIBLE = 1e-13  # of the largest entry of a small matrix: rounding
 
 @dataclass(frozen=True)
 class Balances:
-    """For each of `fields`: div(flux) + source = 0. Each of the `pressures` enforces one of the `constraints`."""
+    """For each of `fields`: div(weight * flux)/weight + source = 0, where div adds the derivatives along coordinates.
+
+    Each of the `pressures` enforces one of the `constraints`.
+    """
 
     statement: Statement
+    weight: Expr  # such as r about an axis, also where that is written out in Cartesian coordinates
     fields: tuple[str, ...]
     fluxes: tuple[tuple[Expr, ...], ...]
     sources: tuple[Expr, ...]
     pressures: tuple[str, ...]
     constraints: tuple[Expr, ...]
+    has_all_sources: bool  # False if an impulse or an integral adds to `sources`, which then serve for nothing
 
     def by_gradients(self, expression: Expr) -> list[list[Expr]]:
         """The partial derivatives by the slope of each field along each coordinate."""
@@ -57,7 +63,7 @@ class Balances:
 def balances_of(statement: Statement) -> Balances | None:
     """The statement's equations as fluxes and sources, read from its weak form.
 
-    None if no equation of second order has a weak form in terms of the solution's fields alone.
+    None if no equation of second order has a flux in terms of the solution's fields alone.
 
     In the weak form's plan, a `DIFFUSING` field is one with a flux, and the `functionals` are symbols of that plan
     which are no fields of the solution.
@@ -68,6 +74,10 @@ def balances_of(statement: Statement) -> Balances | None:
         plan = weak_plan(statement)
     except Unsupported:
         return None
+
+    def can_be_read(part: Expr) -> bool:
+        return not part.has(*plan.functionals) and all(jet.field in statement.fields for jet in jet_variables(part))
+
     # A multiplier only takes up what the data lack of being compatible, which is nothing.
     known = {JetVariable(multiplier.name).symbol: S.Zero for multiplier in plan.multipliers}
     fields = tuple(plan.having(Role.DIFFUSING))
@@ -75,12 +85,11 @@ def balances_of(statement: Statement) -> Balances | None:
     fluxes = tuple(plan.forms[name].flux for name in fields)
     sources = tuple(plan.forms[name].source.xreplace(known) for name in fields)
     constraints = tuple(plan.forms[name].source.xreplace(known) for name in pressures)
-    parts = [*sources, *constraints, *(part for flux in fluxes for part in flux)]
-    if any(plan.point_sources.values()) or any(form.sheets for form in plan.forms.values()):
+    if not fields or not all(map(can_be_read, (*constraints, *chain(*fluxes)))):
         return None
-    if not fields or plan.statement is not statement or any(part.has(*plan.functionals) for part in parts):
-        return None
-    return Balances(statement, fields, fluxes, sources, pressures, constraints)
+    has_impulses = any(plan.point_sources.values()) or any(form.sheets for form in plan.forms.values())
+    is_whole = plan.statement is statement and not has_impulses and all(map(can_be_read, sources))
+    return Balances(statement, plan.weight, fields, fluxes, sources, pressures, constraints, is_whole)
 
 
 def array_of(evaluator: MeshEvaluator, expressions: Sequence[object], where: MeshPoints | CellRule) -> Floats:

@@ -18,15 +18,16 @@ from sympy import Expr
 
 from pdsl.fields.base import Floats
 from pdsl.kernel.evaluator import Kernel
-from pdsl.language.statement import Statement
+from pdsl.language.statement import NEARNESS, Statement
 from pdsl.language.symbols import Floor, If, Indicator, Series, nonlocal_terms, symbol
-from pdsl.numerics.mesh.mapping import CellBlock
+from pdsl.numerics.mesh.mapping import CellBlock, CellPoints
 from pdsl.numerics.mesh.mesh import CurvedMesh, MeshPoints
 from pdsl.numerics.mesh.quadrature import cell_rule
 from pdsl.numerics.mesh.reference import Indices
 
 _SAMPLED_DEGREE = 2  # of the Gauss rule whose points stand for a cell: they keep well away from its sides
 _CLEARANCE = 100  # times the mesh's distance from a surface: those points are a hundredth of a cell from its sides
+_INSET = 10  # times that distance, toward a cell's centre: a point then clears the cell's sides by a few times it
 
 
 def in_space(statement: Statement, expression: Expr, positions: Floats) -> Floats:
@@ -45,6 +46,12 @@ def _space_kernel(statement: Statement, expression: Expr) -> Kernel:
 def _least_widths(block: CellBlock) -> Floats:
     """About how thick each cell is, along the direction in which it is thinnest."""
     return np.asarray(1 / np.linalg.norm(block.affine_inverse[1], axis=(1, 2)))
+
+
+def _uniform_values(values: Floats, labels: Indices) -> dict[int, int]:
+    """For each label whose values are all one whole number, that number."""
+    found = {label: np.unique(values[labels == label]) for label in np.unique(labels).tolist()}
+    return {label: int(own[0]) for label, own in found.items() if len(own) == 1 and np.isfinite(own[0])}
 
 
 def switch_of(node: Expr) -> Expr:
@@ -75,14 +82,22 @@ class Materials:
     def values(self, switch: Expr) -> dict[int, int]:
         """The switch's value in each subdomain in which it is settled."""
         if switch not in self._values:
-            labels = self._samples[1]
-            found = {int(label): np.unique(self._sampled(switch)[labels == label]) for label in self.labels}
-            uniform = {label: int(own[0]) for label, own in found.items() if len(own) == 1 and np.isfinite(own[0])}
-            # A switch that the mesher never saw may enclose a spot that no sample hits.
-            parts_subdomains = len(uniform) == len(found) and len(set(uniform.values())) > 1
+            uniform = _uniform_values(self._sampled(switch), self._samples[1])
             masks = [If(-level, 1, 0) for level in self.statement.regions.values()]
-            self._values[switch] = uniform if parts_subdomains or switch in (*self._followed, *masks) else {}
+            is_followed = switch in (*self._followed, *masks) or self._runs_along_interfaces(switch, uniform)
+            self._values[switch] = uniform if is_followed else {}
         return self._values[switch]
+
+    def _runs_along_interfaces(self, switch: Expr, uniform: dict[int, int]) -> bool:
+        """Whether a switch that the mesher never saw, and has these values at the samples, restates some interfaces.
+
+        It might instead enclose a spot that no sample hits, or change its branch just beside an interface.
+        """
+        if len(uniform) < len(self.labels) or len(set(uniform.values())) == 1:
+            return False
+        positions, labels = self._beside_facets
+        values = in_space(self.statement, switch, positions)
+        return all((values[labels == label] == value).all() for label, value in uniform.items())
 
     def settled(self, expression: Expr, label: int) -> Expr:
         """The expression as it is in one subdomain, without the switches that are settled there."""
@@ -181,11 +196,29 @@ class Materials:
         widths = np.concatenate([_least_widths(block) for block in mesh.blocks])
         widest = np.zeros(self.labels.max() + 1)
         np.maximum.at(widest, mesh.subdomains, widths)
-        stray = (mesh.shape_errors * mesh.sizes).max()
-        is_thin = widths < np.minimum(_CLEARANCE * stray, widest[mesh.subdomains] / 2)
+        is_thin = widths < np.minimum(_CLEARANCE * self._stray, widest[mesh.subdomains] / 2)
         is_curved = np.concatenate([np.full(len(block), block.order > 1) for block in mesh.blocks])
         points = cell_rule(mesh, _SAMPLED_DEGREE, np.flatnonzero(~(is_thin & is_curved))).points
         return points.positions, self.mesh.subdomains[points.cells]
+
+    @cached_property
+    def _beside_facets(self) -> tuple[Floats, Indices]:
+        """Points as near to the cells' sides as the mesh's accuracy allows, and their subdomains."""
+        mesh = self.mesh
+        doubt = max(self._stray, NEARNESS * max(map(self.statement.length, self.statement.space)))
+        groups = []
+        for block in mesh.blocks:
+            insets = _INSET * doubt / _least_widths(block)
+            cells = np.flatnonzero(insets < 1)
+            nodes = block.shape.nodes(_SAMPLED_DEGREE)
+            groups.append(CellPoints(block, cells, nodes + insets[cells, None, None] * (block.shape.centre - nodes)))
+        points = mesh.joined(groups)
+        return points.positions, mesh.subdomains[points.cells]
+
+    @cached_property
+    def _stray(self) -> float:
+        """The greatest distance of the mesh from a surface that it stands for, about."""
+        return float((self.mesh.shape_errors * self.mesh.sizes).max())
 
     @cached_property
     def _followed(self) -> list[Expr]:

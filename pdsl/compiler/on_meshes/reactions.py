@@ -41,7 +41,9 @@ def flux_correction(evaluator: MeshEvaluator, facets: Elements, integrand: Expr,
     `degree` is that of the Gauss rules.
     """
     balances = balances_of(evaluator.statement)
-    if balances is None or not len(facets) or holds_jump(integrand) or not balances.holds_fluxes(integrand):
+    if balances is None or not balances.has_all_sources:
+        return 0.0
+    if not len(facets) or holds_jump(integrand) or not balances.holds_fluxes(integrand):
         return 0.0
     mesh = evaluator.mesh
     rule = facet_rule(mesh, degree, facets.numbers)
@@ -51,7 +53,7 @@ def flux_correction(evaluator: MeshEvaluator, facets: Elements, integrand: Expr,
         return 0.0
     weights = flux_weights(evaluator, balances, integrand, rule)
     of_fluxes, of_constraints = np.split(weights, [len(balances.fields)], axis=1)
-    volume = array_of(evaluator, [evaluator.statement.volume_element], rule)
+    volume = array_of(evaluator, [balances.weight], rule)
     test = _at_vertices(rule.points, counted, of_fluxes / np.where(volume > 0, volume, np.inf))
     touched = np.concatenate([test[block.vertices].any(axis=(1, 2)) for block in mesh.blocks]) & side
     rim = np.concatenate([mesh.boundary, mesh.interface(side)])
@@ -60,7 +62,7 @@ def flux_correction(evaluator: MeshEvaluator, facets: Elements, integrand: Expr,
     # The test function spills over the surface's edge, where a condition may tell the error of the flux exactly.
     is_beyond = ~np.isin(around.facets, rule.facets[counted > 0])
     normal_fluxes += _prescribed_changes(evaluator, balances, around) * is_beyond[:, None]
-    areas = around.weights * array_of(evaluator, [evaluator.statement.volume_element], around)[:, 0]
+    areas = around.weights * array_of(evaluator, [balances.weight], around)[:, 0]
     through_rim = areas @ (normal_fluxes * _interpolated(test, around.points)).sum(axis=1)
     violations = (of_constraints * array_of(evaluator, balances.constraints, rule)).sum(axis=1)
     return float(
@@ -87,7 +89,7 @@ def _weak_form(evaluator: MeshEvaluator, balances: Balances, test: Floats, cells
     slopes = np.stack([_interpolated(test, rule.points, (axis,)) for axis in range(evaluator.mesh.dimension)], axis=2)
     terms = (array_of(evaluator, balances.fluxes, rule) * slopes).sum(axis=2)
     terms -= array_of(evaluator, balances.sources, rule) * _interpolated(test, rule.points)
-    volumes = rule.weights * array_of(evaluator, [evaluator.statement.volume_element], rule)[:, 0]
+    volumes = rule.weights * array_of(evaluator, [balances.weight], rule)[:, 0]
     return float(volumes @ terms.sum(axis=1))
 
 

@@ -42,7 +42,9 @@ def assured_powers(evaluator: MeshEvaluator, jet: JetVariable, cells: Indices) -
     order, and the evaluator's time is one number.
     """
     balances = balances_of(evaluator.statement)
-    if balances is None or evaluator.mesh.dimension == 1 or not _smooths_at_once(evaluator, balances):
+    if balances is None or not balances.has_all_sources:
+        return np.zeros(len(cells))
+    if evaluator.mesh.dimension == 1 or not _smooths_at_once(evaluator, balances):
         return np.zeros(len(cells))
     wedges = wedges_of(evaluator, balances)
     at_vertices = _at_vertices(evaluator, balances, wedges, cells)

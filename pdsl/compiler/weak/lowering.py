@@ -271,11 +271,17 @@ class _Builder:
         pairs = {piece: [self._number[piece.behind], self._number[piece.ahead]] for piece in interfaces if piece.ahead}
         apart = [pairs[piece] for piece in interfaces if self._may_jump(name, piece, *pairs[piece])]
         patches = np.arange(len(self._forms)) if apart else np.zeros(len(self._forms), int)
-        for piece in interfaces:
-            first, second = patches[pairs[piece]]
+        for pair in (*map(list, self._mesh.seams), *pairs.values()):
+            first, second = patches[pair]
             joined = np.where(patches == second, first, patches)
             if all(joined[one] != joined[other] for one, other in apart):
                 patches = joined
+        is_cut = any(patches[first] != patches[second] for first, second in self._mesh.seams)
+        if is_cut and self._plan.roles[name] in (Role.DIFFUSING, Role.ADVECTED):
+            raise Unsupported(
+                f"{name} jumps on a part that reaches only one end of a periodic coordinate. Shift the domain, so that "
+                "the same material lies at both ends"
+            )
         return tuple(np.unique(patches, return_inverse=True)[1].tolist())
 
     def _may_jump(self, name: str, piece: Piece, behind: int, ahead: int) -> bool:

@@ -1,0 +1,69 @@
+"""Problems that the elements solve exactly, so that any error is one of the lowering or of a reading."""
+
+import math
+
+import pytest
+
+from pdsl import Problem, ProblemError
+from pdsl.solvers import FiniteElements
+
+pytest.importorskip("ngsolve")
+
+SQUARE = {"x": [0, 1], "y": [0, 1]}
+INSULATED = ["u_y(x, 0) = 0", "u_y(x, 1) = 0"]
+
+
+def solved(equations, conditions, domain=SQUARE, fields="u", **keys):
+    problem = Problem(domain=domain, fields=fields, equations=equations, conditions=conditions, **keys)
+    return problem.solve(FiniteElements(size=1.0), tol=1e-2)
+
+
+def assert_reads(reading, true):
+    assert abs(reading.value - true) <= reading.error + 1e-12 < 1e-3
+
+
+def test_a_flux_is_right_where_the_axis_is_written_out():
+    solution = solved("u_xx + u_x/x + u_yy = -4", ["u(1, y) = 0", "u_x(0, y) = 0", *INSULATED])
+    assert_reads(solution["integral(u_x on box where x >= 1)"].read(), -2)
+    assert_reads(solution["u_x"].mean(x=1), -2)
+
+
+def test_a_readings_own_switch_is_not_taken_for_an_interface_beside_it():
+    solution = solved("div(if(x < 0.5, 3, 1)*grad(u)) = 0", ["u(0) = 0", "u(1) = 1"], {"x": [0, 1]})
+    assert_reads(solution["integral(1 where x < 0.502)"].read(), 0.502)
+    assert_reads(solution["if(x < 0.52, u, 0)"].max(), 0.28)
+    assert_reads(solution["if(2*x < 1, 3, 1)*u_x"].max(), 1.5)
+
+
+@pytest.mark.parametrize(
+    "integral", ["integral(u where x < 0.5)", "integral(integral(if(x < 0.5, u, 0), x, 0, 1), y, 0, 1)"]
+)
+def test_a_condition_may_hold_an_integral_over_part_of_the_volume(integral):
+    solution = solved("laplace(u) = 0", ["u(0, y) = 0", f"u(1, y) = 1 + {integral}", *INSULATED])
+    assert solution["u"](x=1, y=0.5) == pytest.approx(8 / 7)
+
+
+def test_a_function_at_minus_one_and_at_minus_two_does_not_cancel():
+    solution = solved("u_xx = (exp(-1) - exp(-2))*x", ["u(0) = 0", "u_x(0.5) = 0"], {"x": [0, 0.5]})
+    assert solution["u"](x=0.5) == pytest.approx((math.exp(-2) - math.exp(-1)) / 24)
+
+
+def test_a_layer_with_contact_resistance_is_periodic_around_it():
+    conditions = ["jump(u) = dn(u) on layer", "integral(u) = 0"]
+    keys = {"domain": {"x": [0, 1]}, "periodic": "x"}
+    solution = solved("laplace(u) = if(layer, 2, -2)", conditions, define={"layer": "0.25 < x < 0.75"}, **keys)
+    assert solution["u - u(0)"](x=[0.2, 0.5, 0.8]) == pytest.approx([-0.04, -0.625, -0.04])
+    with pytest.raises(ProblemError, match="only one end of a periodic coordinate"):
+        solved("laplace(u) = if(layer, 2, -2)", conditions, define={"layer": "x > 0.5"}, **keys)
+
+
+def test_a_field_without_derivatives_may_jump_where_a_coordinate_wraps_around():
+    equations = ["laplace(u) = q", "q = u + if(x < 0.5, -1, 1)"]
+    solution = solved(equations, INSULATED, fields=["u", "q"], periodic="x")
+    assert solution["q"](x=[0.001, 0.999], y=0.5) == pytest.approx([-1, 1], rel=1e-3)
+
+
+@pytest.mark.slow
+def test_an_integral_that_diverges_at_a_corner_says_so_beside_a_term_that_is_not_local():
+    solution = solved("laplace(u) = integral(u)", ["u(0, y) = 1", "u = 0 on box where x > 0"])
+    assert solution["integral(dn(u) on box where x <= 0)"].read().error == math.inf
