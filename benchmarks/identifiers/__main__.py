@@ -57,7 +57,7 @@ def main(path, fits):
         ("refine, a batch", "scipy least_squares", lambda: identified(windows, refine=True), len(windows)),
     ):
         (seconds, values), (theirs, answers) = timed(work, 3), peers[peer]
-        ratio = round(theirs / fits / (seconds / count))
+        ratio = round(theirs[0] / fits / (seconds[0] / count))
         rows.append([label, peer, ratio, f"{error(values[:fits], fits):.4f}", f"{error(answers, fits):.4f}"])
     print_table("Windows have 1% noise", ["pdsl", "peer", "times as fast", "our MAE", "its MAE"], rows)
 
