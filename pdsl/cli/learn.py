@@ -49,6 +49,8 @@ def simulate(problem: Problem, sensors: Sequence[str], output: str, **settings: 
         sizes = ", ".join(f"{size:,} along {name}" for name, size in data.sizes.items())
         say(f"Wrote {output}: {sizes}.")
         say("Of {drawn:,} runs, {diverged} diverged and {settled} settled; {dropped} were dropped.".format(**notes))
+        if "accurate_until" in notes:
+            say(f"Errors grow in these runs. Past a time of {notes['accurate_until']:g}, only short stretches hold.")
     return 0
 
 

@@ -21,6 +21,7 @@ ode_runs        ODEs take explicit steps of order 8. Each term that is not a pol
                 no run passes over a narrow pulse, a peak or a pole. `ode_audit` checks the extreme runs and the least
                 stable one, over their start if they are chaotic or take over 300 steps. If they disagree with audited
                 solves, the runs are made as a batch. So are stiff and implicit ODEs, and those that stick to a switch.
+                Long records of `polynomial_rates` take compiled Adams steps.
 sampled_passes  For a polynomial problem in time, or a linear steady one, the extreme runs and four more decide how fine
                 a pass serves all. A run gets an estimate of its own all the same if small errors may grow in it, if one
                 of those runs blows up, or if a field may grow back.

@@ -1,8 +1,9 @@
 """The audit of runs by explicit steps, whose errors are controlled only one step at a time.
 
 A few runs are repeated with shorter steps, which shows what their errors add up to. If that is too much, and shorter
-steps would cure it, all runs are made again. If they would not, the runs are chaotic. The few are also solved by the
-driver, which audits its answers. Of a long or a chaotic record it solves only the start.
+steps would cure it, all runs are made again. If they would not, the runs are chaotic or unstable, and the time up to
+which they hold is noted. The few are also solved by the driver, which audits its answers. Of a long or a chaotic record
+it solves only the start.
 
 A run is the solution for one set of parameter values. A frame is the values at one output time. The driver is the
 ordinary checked solve of one problem. A break is a time at which the data jump or kink, and `tightening` is the factor
@@ -23,6 +24,7 @@ from pdsl.solvers.batches.parameters import RunParameters, run_count
 from pdsl.solvers.batches.separate import SeparateRuns
 
 _TIGHTER = 100.0  # which makes steps of order 8 about half as long
+_TIGHTEST = 1e4  # in all: the repetition that tests it is then near rounding
 _PARTED = 10.0  # times tol, at one frame: there is no need to go on
 _PATIENCE = 2.5  # times as long: by then chaos has made up for the tighter tolerance
 _STEPS_TO_A_COMPARISON = 50  # which then costs little beside them
@@ -49,17 +51,15 @@ def audit_runs(
     """
     tol = explicit.task.tol
     times = layout.times
+    most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
     again, clock = _repeated(explicit, layout, sample, times, _TIGHTER, values)
     is_accurate = _are_close(values, again, tol)
-    if not is_accurate and explicit.tightening == 1:
-        # Do tighter steps hold for much longer than these did? In chaos they do not.
-        soon = times[times <= max(times[0] + _PATIENCE * (clock[-1] - times[0]), times[1])]
-        tight, _ = _repeated(explicit, layout, sample, soon, _TIGHTER)
-        tighter, _ = _repeated(explicit, layout, sample, soon, _TIGHTER**2, tight)
-        if _are_close(tight, tighter, tol):
-            explicit.tightening = _TIGHTER
-            return AuditVerdict.INACCURATE
-    most = _MOST_STEPS + _STEPS_TO_A_STOP * len(explicit.stops)
+    parting = clock[-1] if clock else _parting_time(times, again, values, tol)
+    if not is_accurate and (cure := _curing_factor(explicit, layout, sample, parting)):
+        explicit.tightening *= cure
+        return AuditVerdict.INACCURATE
+    explicit.accurate_until = None if is_accurate else _holding_time(times, again, values, tol)
+    clock = clock or _first_steps(explicit, layout, sample, parting, most + 1)
     is_shortened = len(clock) > most or not is_accurate
     if is_shortened:
         times = np.linspace(times[0], times[0] + _START * (clock[:most][-1] - times[0]), _FRAMES)
@@ -73,6 +73,26 @@ def audit_runs(
     return AuditVerdict.SOUND
 
 
+def _curing_factor(
+    explicit: ExplicitOdeRuns, layout: OutputLayout, sample: RunParameters, parting: float
+) -> float | None:
+    """The least further tightening whose runs hold for much longer than up to `parting`. In chaos there is none.
+
+    More than `_TIGHTER` in all is worth its cost only if the runs then hold to their end.
+    """
+    times = layout.times
+    soon = times[times <= max(times[0] + _PATIENCE * (parting - times[0]), times[1])]
+    most = (_TIGHTEST if len(soon) == len(times) else _TIGHTER) / explicit.tightening
+    factor = _TIGHTER
+    while factor <= most:
+        tight, _ = _repeated(explicit, layout, sample, soon, factor)
+        tighter, _ = _repeated(explicit, layout, sample, soon, factor * _TIGHTER, tight)
+        if _are_close(tight, tighter, explicit.task.tol):
+            return factor
+        factor *= _TIGHTER
+    return None
+
+
 def _repeated(
     explicit: ExplicitOdeRuns,
     layout: OutputLayout,
@@ -81,7 +101,12 @@ def _repeated(
     tightening: float,
     others: Floats | None = None,
 ) -> tuple[Floats, list[float]]:
-    """The runs by shorter steps, and the time before each step. They are NaN once they have parted from `others`."""
+    """The runs by shorter steps, and the time before each step. They are NaN once they have parted from `others`.
+
+    Compiled steps are so quick that they go on to the end. Their number says nothing, so they give no times.
+    """
+    if (values := explicit.subdivided(sample, times, layout.fields, tightening)) is not None:
+        return values, []
     values = np.full((run_count(sample), len(times), len(layout.fields)), np.nan)
     clock: list[float] = []
 
@@ -90,16 +115,50 @@ def _repeated(
         clock.append(time)
         if others is None or len(clock) % _STEPS_TO_A_COMPARISON:
             return
-        if (np.abs(values - others) > _PARTED * explicit.task.tol * _scales(others)).any():
-            raise _Parted
+        if _have_parted(values, others, explicit.task.tol).any():
+            raise _Enough
 
-    with suppress(TooStiff, _Parted):
+    with suppress(TooStiff, _Enough):
         explicit.repeat(sample, times, layout.fields, values[..., None], tightening, count)
     return values, clock
 
 
-class _Parted(Exception):
-    """Two versions of a run differ already."""
+def _first_steps(
+    explicit: ExplicitOdeRuns, layout: OutputLayout, sample: RunParameters, end: float, most: int
+) -> list[float]:
+    """The time before each of the shorter Runge-Kutta steps up to `end`, for at most that many."""
+    times = np.array([*layout.times[:2], max(end, layout.times[2])])
+    clock: list[float] = []
+
+    def count(time: float) -> None:
+        clock.append(time)
+        if len(clock) == most:
+            raise _Enough
+
+    with suppress(TooStiff, _Enough):
+        explicit.repeat(sample, times, (), np.empty((run_count(sample), len(times), 0, 1)), _TIGHTER, count)
+    return clock
+
+
+class _Enough(Exception):
+    """Further steps would show no more."""
+
+
+def _have_parted(values: Floats, others: Floats, tol: float) -> np.ndarray:
+    """For each frame, whether two versions of (runs, times, fields) differ there by far more than tol."""
+    return np.asarray((np.abs(values - others) > _PARTED * tol * _scales(others)).any((0, 2)))
+
+
+def _parting_time(times: Floats, values: Floats, others: Floats, tol: float) -> float:
+    """When two versions of the runs first part, or else the last time."""
+    return float(times[_have_parted(values, others, tol)].min(initial=times[-1]))
+
+
+def _holding_time(times: Floats, values: Floats, others: Floats, tol: float) -> float:
+    """When two versions first differ by tol. No scale exceeds the swing so far, since the error may swell it later."""
+    swings = np.maximum.accumulate(others, 1) - np.minimum.accumulate(others, 1) + _ROUNDING * np.abs(others)
+    holds = np.abs(values - others) <= tol * np.minimum(_scales(others), swings)
+    return float(times[~holds.all((0, 2))].min(initial=times[-1]))
 
 
 def _scales(values: Floats) -> Floats:

@@ -6,6 +6,8 @@ parameters, which are stepped together so that their differences are smooth. A f
 counts. An e-fold is growth by a factor of e.
 """
 
+import ctypes
+import itertools
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -21,16 +23,20 @@ from pdsl.language.symbols import JetVariable, symbol
 from pdsl.language.symbols import partial as derivative
 from pdsl.numerics import adams, dormand_prince
 from pdsl.numerics.bisection import Flags
-from pdsl.numerics.dormand_prince import Flow
+from pdsl.numerics.dormand_prince import Flow, TooStiff
 from pdsl.results.measure import equation_scale
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.batches.parameters import RunParameters, map_arrays, run_count, select_runs
-from pdsl.solvers.batches.runs import blocks
+from pdsl.solvers.batches.polynomial_rates import PolynomialRates
+from pdsl.solvers.batches.runs import by_blocks
 from pdsl.solvers.batches.terms import WatchedTerms
 from pdsl.solvers.discretisation.interface import Discretisation
 
 _STEP_SHARE = 0.05  # of tol, for one explicit step: errors add up, and may grow, within a window
 _LONG = 300  # frames, from which on Adams steps are tried first: their start by Runge-Kutta then costs little
+_WORTH_COMPILING = 2e6  # steps of single runs, which take numpy about as long as the compiler needs
+_RUNS_OF_A_CALL = 500  # whose arithmetic in a step costs as much as numpy's calls do
+_MOST_STARTING_STEPS = 200  # by Runge-Kutta, in a repetition by Adams steps: enough to start those a few times
 _FEWEST_ON_A_DEVICE = 64  # runs: with fewer, a step on the host costs less than the wait for a device
 _GROWTH_FRAMES = 4  # at which growth is sampled, each with an eigenvalue problem for every run
 _REST_FRAMES = 100  # at which a run is looked at for a rest, which needs no eigenvalues
@@ -73,10 +79,30 @@ class ExplicitOdeRuns:
         self._sizes = np.array([equation_scale(plan.lowered, s.field) / span ** len(s.derivative) for s in rates])
         self._seeds = np.array([rate.xreplace({jet.symbol: sympy.S.Zero}) == 0 for jet, rate in rates.items()])
         self.tightening = 1.0  # of each step's tolerance, where errors have been seen to add up
+        self.accurate_until: float | None = None  # the time past which the audit found errors to outgrow tol
         self._terms = WatchedTerms(statement, rates.values(), statement.unknowns)
         self._watched = Kernel(statement, [*rates.values(), *self._terms.inputs], inputs)
         # Whether the rates are polynomials in the variables, and the same at all times.
         self.is_featureless = not self._timed and all(rate.is_polynomial(*inputs[1:]) for rate in rates.values())
+        self._polynomial = PolynomialRates(statement, list(rates.values()), inputs[1:]) if self.is_featureless else None
+        self._library: ctypes.CDLL | None = None
+
+    def expect(self, runs: int, frames: int) -> None:
+        """Compiles the Adams steps, if they suit the problem and so many runs of so many frames repay that."""
+        rates = self._polynomial
+        if rates and self._suits_adams(frames) and frames * (runs + _RUNS_OF_A_CALL) >= _WORTH_COMPILING:
+            self._library = adams.compiled(rates.texts, len(rates.coefficients))
+
+    def _suits_adams(self, frames: int) -> bool:
+        """Whether to try Adams steps, which cannot stop at a break, watch a term or follow a seed."""
+        is_smooth = not (len(self.stops) or self._terms or self._seeds.any())
+        return is_smooth and self.task.device == "cpu" and frames > _LONG
+
+    def _loop(self, parameters: RunParameters) -> adams.CompiledRates | None:
+        """The compiled rates of these runs, if `expect` has made them."""
+        if not (self._library and self._polynomial):
+            return None
+        return adams.CompiledRates(self._library, self._polynomial.values(parameters))
 
     def initial(self, parameters: RunParameters) -> Floats:
         """The variables at the start, as (variables, runs)."""
@@ -99,15 +125,18 @@ class ExplicitOdeRuns:
         after another. Returns flags of the runs in doubt: those that left a table, or passed a peak or a pole in a step
         too short to cut.
         """
-        plain = self.task.device == "cpu" and not (len(self.stops) or self._terms or self._seeds.any())
-        by_adams = plain and len(times) > _LONG and len(fields) == len(self.plan.fields)
+        by_adams = self._suits_adams(len(times)) and len(fields) == len(self.plan.fields)
         kept = [self.variables.index(JetVariable(name)) for name in fields]
         copies = result.shape[-1]
         monitor = self._monitor(parameters, len(origins))
         flow = self._flow(parameters, state, origins, monitor)
-        (adams if by_adams else dormand_prince).integrate(*flow, times, result, kept)
+        if by_adams:
+            adams.integrate(*flow, times, result, kept, self._loop(parameters))
+        else:
+            dormand_prince.integrate(*flow, times, result, kept)
         # Adams steps hold their error only to the swing, which loses the digits that a run has left near rest.
-        if by_adams and len(runs := _rough_near_rest(result[..., 0], flow[0].tol)):
+        rough = by_blocks(lambda some: _rough_near_rest(some, flow[0].tol), result[..., 0]) if by_adams else [[]]
+        if len(runs := np.flatnonzero(np.concatenate(rough))):
             members = np.add.outer(len(origins) * np.arange(copies), runs).ravel()
             again = result[runs]
             flow = self._flow(select_runs(parameters, members), state[:, members], origins[runs], None)
@@ -130,6 +159,32 @@ class ExplicitOdeRuns:
         flow, state = self._flow(parameters, self.initial(parameters), origins, self._monitor(parameters, len(origins)))
         flow = replace(flow, tol=flow.tol / tightening, taken=lambda _, time: count(time))
         dormand_prince.integrate(flow, state, times - times[0], result, kept)
+
+    def subdivided(
+        self, parameters: RunParameters, times: Floats, fields: tuple[str, ...], tightening: float
+    ) -> Floats | None:
+        """The runs as `repeat` makes them, but by compiled Adams steps, with several to a frame.
+
+        None if there is no compiled loop, or if those steps keep failing, since `repeat` is then the quicker.
+        """
+        if not (loop := self._loop(parameters)):
+            return None
+        parts = adams.subdivision(tightening)
+        finer = np.linspace(0, times[-1] - times[0], parts * (len(times) - 1) + 1)
+        result = np.empty((run_count(parameters), len(finer), len(fields), 1))
+        kept = [self.variables.index(JetVariable(name)) for name in fields]
+        flow, state = self._flow(parameters, self.initial(parameters), np.full(len(result), times[0]), None)
+        steps = itertools.count()
+
+        def count(*_: object) -> None:
+            if next(steps) > _MOST_STARTING_STEPS:
+                raise TooStiff
+
+        try:
+            adams.integrate(replace(flow, tol=flow.tol / tightening, taken=count), state, finer, result, kept, loop)
+        except TooStiff:
+            return None
+        return result[:, ::parts, :, 0]
 
     def _monitor(self, parameters: RunParameters, runs: int) -> "_StepMonitor | None":
         """What watches the first copy of each run for peaks and poles. None if no term can have any."""
@@ -241,20 +296,18 @@ class _StepMonitor:
         self.doubtful = self.doubtful | (self._flagged & runs)
 
 
-def _rough_near_rest(values: Floats, tol: float) -> np.ndarray:
-    """The runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again.
+def _rough_near_rest(values: Floats, tol: float) -> Flags:
+    """Flags the runs of (runs, times, fields) in which a field all but stops, is rough there, and later moves again.
 
     Rough means that an Adams step's error, estimated from ninth differences, exceeds `tol` times the field's movement
     there. Those runs are made again by Runge-Kutta steps.
     """
     found = np.zeros(len(values), bool)
-    for block in blocks(values):
-        moves = np.abs(np.diff(np.ascontiguousarray(values[block, ::_STRIDE].mT)))
-        moves = np.maximum(np.maximum(moves[..., :-2], moves[..., 1:-1]), moves[..., 2:])  # no mere inflection
-        for run in block.start + np.flatnonzero((moves.min(2) < _AT_REST * moves.max(2)).any(1)):
-            own = moves[run - block.start]
-            series = np.ascontiguousarray(values[run].T)
-            fields, places = np.nonzero(own < _AT_REST * np.maximum.accumulate(own[:, ::-1], 1)[:, ::-1])
-            pieces = series[fields[:, None], _STRIDE * places[:, None] + np.arange(3 * _STRIDE + 1)]
-            found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, _STRIDE + 1)).max(1) > tol * own[fields, places]).any()
-    return np.flatnonzero(found)
+    moves = np.abs(np.diff(np.ascontiguousarray(values[:, ::_STRIDE].mT)))
+    moves = np.maximum(np.maximum(moves[..., :-2], moves[..., 1:-1]), moves[..., 2:])  # no mere inflection
+    for run in np.flatnonzero((moves.min(2) < _AT_REST * moves.max(2)).any(1)):
+        own = moves[run]
+        fields, places = np.nonzero(own < _AT_REST * np.maximum.accumulate(own[:, ::-1], 1)[:, ::-1])
+        pieces = values[run, _STRIDE * places[:, None] + np.arange(3 * _STRIDE + 1), fields[:, None]]
+        found[run] = (_ADAMS_ERROR * np.abs(np.diff(pieces, _STRIDE + 1)).max(1) > tol * own[fields, places]).any()
+    return found

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from pdsl.fields.base import Floats
-from pdsl.solvers.batches.runs import blocks
+from pdsl.solvers.batches.runs import blocks, by_blocks
 
 _DIVERGED = 1e8  # times the usual run's size
 _LEVELLED = 2  # a run that has grown by less than this factor in its last piece has levelled off
@@ -34,7 +34,7 @@ def movement(values: Floats, length: int) -> Floats:
 
 def outcomes(values: Floats, has_gaps: bool) -> tuple[np.ndarray, np.ndarray]:
     """Which runs diverged, and which came to rest. With `has_gaps`, points outside a run's domain are NaN."""
-    sizes, starting, late, settled = np.hstack([_measures(values[block], has_gaps) for block in blocks(values)])
+    sizes, starting, late, settled = np.hstack(by_blocks(lambda some: _measures(some, has_gaps), values))
     finite = np.isfinite(sizes)
     if not finite.any():
         return ~finite, finite

@@ -7,8 +7,9 @@ and places runs are recorded: on a grid, or at scattered sensors.
 import math
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from numbers import Real
 from pathlib import Path
 from typing import Any
@@ -18,12 +19,13 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
+from pdsl.numerics.cores import side_by_side, thread_count
 from pdsl.solvers.batches.layout import OutputLayout, whole_number
 from pdsl.solvers.batches.points import Axes
 
 MEMORY_GB = 2.0  # of runs in memory, by default
 
-_BLOCK_VALUES = 4_000_000  # copied at once: 32 MB
+_BLOCK_VALUES = 1_000_000  # copied at once: 8 MB, which stay in the cache
 _FILE_OVERHEAD = 1.02  # of HDF5's chunks,
 _FILE_HEADER = 1e6  # and bytes for its attributes
 
@@ -62,6 +64,17 @@ def blocks(values: Any) -> Iterator[slice]:
     """Slices of the first axis that are small enough to copy."""
     count = max(1, _BLOCK_VALUES // max(math.prod(values.shape[1:]), 1))
     return (slice(start, min(start + count, len(values))) for start in range(0, len(values), count))
+
+
+def by_blocks(function: Callable[[Floats], Any], values: Floats) -> list[Any]:
+    """The function's result for each of the `blocks` of the values, in order. Threads share them."""
+    parts = [values[block] for block in blocks(values)]
+    shares = np.array_split(np.arange(len(parts)), max(min(thread_count(), len(parts)), 1))
+
+    def results(share: np.ndarray) -> list[Any]:
+        return [function(parts[number]) for number in share]
+
+    return [result for some in side_by_side([partial(results, share) for share in shares]) for result in some]
 
 
 def sliding(values: Floats, window: int, stride: int = 1, axis: int = 0) -> Floats:

@@ -125,7 +125,8 @@ def generate(
     Once `time.monotonic()` has passed `enough_at`, no more are begun.
 
     `memory_gb` is the size beyond which the runs are kept in a temporary file. The result's `notes` count the runs
-    that were drawn, that diverged, that settled and that were dropped.
+    that were drawn, that diverged, that settled and that were dropped. If errors outgrow `tol`, as in
+    chaos, they say when.
     """
     with explained(task):
         simulator = Simulator(statement, layout, task, audited=True, method=method, executor=executor)
@@ -150,7 +151,9 @@ def generate(
         name: sampled(statement, statement.unknowns[name], v, axes[name])
         for name, v in select_runs(drawn, kept).items()
     }
-    notes = {"drawn": len(values), "diverged": int(diverged.sum()), "settled": int(settled.sum())}
+    notes: dict[str, Any] = {"drawn": len(values), "diverged": int(diverged.sum()), "settled": int(settled.sum())}
+    if simulator.accurate_until is not None:
+        notes["accurate_until"] = simulator.accurate_until
     return Runs(layout, values[: len(kept)], truths, axes, kept, notes | {"dropped": len(values) - len(kept)})
 
 

@@ -23,7 +23,7 @@ from pdsl.solvers.batches.draws import Intervals
 from pdsl.solvers.batches.layout import OutputLayout
 from pdsl.solvers.batches.ode_audit import AuditVerdict, audit_runs
 from pdsl.solvers.batches.ode_runs import ExplicitOdeRuns
-from pdsl.solvers.batches.parameters import RunParameters, extreme_runs, select_runs
+from pdsl.solvers.batches.parameters import RunParameters, extreme_runs, run_count, select_runs
 from pdsl.solvers.batches.sampled_passes import SampledPasses
 from pdsl.solvers.batches.sharing import over_all_ranges
 from pdsl.solvers.batches.solver import BatchSolver
@@ -91,6 +91,8 @@ class Simulator:
         """Takes note of all the runs to come, since the extreme ones will choose the shared mesh."""
         self._all = parameters
         self._batches = None
+        if self.explicit:
+            self.explicit.expect(run_count(parameters), len(self.layout.times))
 
     def fill(self, parameters: RunParameters, frames: Floats, copies: int = 1) -> None:
         """Fills (runs, first frames, *places, fields), with NaN outside the domain and for a run that diverges.
@@ -120,6 +122,11 @@ class Simulator:
         verdict = audit_runs(self.explicit, self.solver.separate, self.layout, sample, values[runs[chosen]])
         self._steps_explicitly = verdict != AuditVerdict.WRONG
         return verdict == AuditVerdict.SOUND
+
+    @property
+    def accurate_until(self) -> float | None:
+        """The time past which the audited runs hold only within each window, if there is one."""
+        return self.explicit.accurate_until if self.explicit and self._steps_explicitly else None
 
     def _fill_explicitly(self, parameters: RunParameters, frames: Floats, copies: int) -> None:
         """Fills the frames by explicit steps. A run that they leave in doubt is solved alone, if runs are `audited`."""
