@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from functools import partial
 from importlib import import_module
 from typing import Any, ClassVar, Self
 
@@ -55,6 +56,10 @@ class Field(ABC):
         """Values on the tensor product of one flat array per coordinate."""
         mesh = np.meshgrid(*axes, indexing="ij")
         return self.at([part.ravel() for part in mesh], derivative).reshape([len(axis) for axis in axes])
+
+    def sampler(self, axes: Sequence[Floats]) -> Callable[[tuple[str, ...]], Floats]:
+        """`on_grid` as a function of the derivative, which may share work between the calls."""
+        return partial(self.on_grid, axes)
 
     def breaks(self, coordinate: str) -> Floats:
         """Places along a coordinate between which the field is smooth and varies little. There may be none.

@@ -5,7 +5,8 @@ counts as one cell. A `Stencil` is the linear map from an axis's nodes to some p
 coordinate for each differentiation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from typing import Self
 
@@ -32,13 +33,29 @@ class GridField(Field):
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:
         """A derivative on the product of one flat array for each coordinate, interpolated along one axis at a time."""
+        return self._interpolated(axes, None, derivative)
+
+    def sampler(self, axes: Sequence[Floats]) -> Callable[[tuple[str, ...]], Floats]:
+        """`on_grid` as a function of the derivative. Those that agree along the first axes share the work on them."""
+        return partial(self._interpolated, axes, {})
+
+    def _interpolated(
+        self, axes: Sequence[Floats], kept: dict[tuple[int, ...], Floats] | None, derivative: tuple[str, ...]
+    ) -> Floats:
+        """`kept` collects the arrays on the way, by the orders of the derivative along the axes that are done."""
         values = self.values
+        orders: tuple[int, ...] = ()
         for i in sorted(range(len(axes)), key=lambda i: len(axes[i]) / self.axes[i].size):  # shrink first
-            order = derivative.count(self.coordinates[i])
+            orders += (derivative.count(self.coordinates[i]),)
+            if kept and orders in kept:
+                values = kept[orders]
+                continue
             step = self._chunk([self.axes[i]])
             pieces = [axes[i][start : start + step] for start in range(0, max(len(axes[i]), 1), step)]
-            parts = [stencil_to(self.axes[i], piece, order).apply(values, i) for piece in pieces]
+            parts = [stencil_to(self.axes[i], piece, orders[-1]).apply(values, i) for piece in pieces]
             values = np.concatenate(parts, i) if len(parts) > 1 else parts[0]
+            if kept is not None and len(orders) < len(axes):
+                kept[orders] = values
         return values
 
     def at(self, points: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:

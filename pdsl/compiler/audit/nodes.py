@@ -5,7 +5,7 @@ is a coordinate, an integral, or a jet variable: a field or one of its derivativ
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache, cached_property
 from typing import Any
 
@@ -42,6 +42,7 @@ class GaussNodes:
         self.shape = (len(cells), *[len(self.standard)] * len(names))
         self._fixed = {name: np.full((1,) * len(self.shape), value) for name, value in fixed.items()}
         self._known: dict[tuple[Expr, bool], Floats] = {}
+        self._samplers: dict[object, Callable[[tuple[str, ...]], Floats]] = {}
 
     def values(self, item: Expr, companion: bool = False) -> Floats:
         """A coordinate, a jet variable or an integral at the nodes, for the answer or its companion."""
@@ -91,7 +92,8 @@ class GaussNodes:
         if not varying or math.prod(counts) > len(self.cells) * (_GRID_ADVANTAGE if field.kind == "grid" else 1):
             return self.answer.values(item, self.points, companion)
         axes = [pinned[name] if name in pinned else self._lines[name][0].ravel() for name in field.coordinates]
-        values = field.on_grid(axes, jet.derivative).reshape([n for count in counts for n in (count, self.shape[1])])
+        sample = self._samplers.setdefault((jet.field, jet.at, companion), field.sampler(axes))
+        values = sample(jet.derivative).reshape([n for count in counts for n in (count, self.shape[1])])
         values = values.transpose(*range(0, values.ndim, 2), *range(1, values.ndim, 2))
         by_cell = values[*(self._lines[name][1] for name in varying)]
         return by_cell.reshape(len(self.cells), *(self.shape[1] if name in varying else 1 for name in self.names))
