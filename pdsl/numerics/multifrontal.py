@@ -180,7 +180,8 @@ class _Factors:
         for start in range(0, front.complete, _PANEL):
             self._meter.count(matrix.size)
             count = min(_PANEL, front.complete - start)
-            equations, others = np.split(front.equations[start:], [count])
+            equations = front.equations[start : start + count]
+            others = front.equations[start + count :]
             lu, swaps, singular = self._getrf(matrix[:, :count])
             if singular:
                 raise np.linalg.LinAlgError("singular matrix")
@@ -189,7 +190,8 @@ class _Factors:
             below = np.array(lu[count:])
             beside = matrix[order[:count], count:]
             matrix = matrix[order[count:], count:]
-            pivots, unknowns = np.split(unknowns[order], [count])
+            pivots = unknowns[order[:count]]
+            unknowns = unknowns[order[count:]]
             if beside.size:
                 beside = self._trsm(1, factors, beside, lower=True, diag=True)
             if matrix.size:

@@ -49,6 +49,7 @@ _PATTERN_BYTES = 100  # for each entry of each term, while they are sorted
 _KEPT_BYTES = 70  # and afterwards
 _LEEWAY = 8  # the factor by which fronts can be smaller or larger than `_factor_entries`
 _ITERATION_ENTRIES = 20  # of the factors, for each unknown, that take as long to make as one iteration
+_STEPS_PER_FACTORS = 8.0  # of linear equations in a plane, which take as long as factorising does. It is measured.
 _STEP_ACCURACY = 1e-3  # of GMRES, relative to the correction. A step iterates anyway,
 _STEADY_ACCURACY = 1e-5  # while a linear steady problem should need only two solves.
 _POOR_SPREAD = 10  # of the coefficients about their average, from which that is a poor preconditioner
@@ -87,6 +88,15 @@ class GridSolver(LinearSolver):
     def is_exact(self) -> bool:
         """Whether the last inverse came from direct factors, so that it neglects no small component."""
         return self.kind == SolverKind.DIRECT
+
+    @property
+    def steps_per_inverse(self) -> float:
+        """Only the factors of a grid with several axes cost much more than the steps that use them."""
+        if self.kind != SolverKind.DIRECT:
+            return 0.0
+        system = self.jacobian.system
+        is_costly = len(system.plan.grid) > 1 and _factor_entries(system) > _VERY_CHEAP_FACTORS
+        return _STEPS_PER_FACTORS if is_costly else 0.0
 
     def refuse_approximations(self) -> None:
         """From now on the averaged Jacobian serves only as a preconditioner."""

@@ -48,6 +48,11 @@ class LinearSolver:
         """From now on it solves the systems themselves, and not ones that are merely near enough for an iteration."""
 
     @property
+    def steps_per_inverse(self) -> float:
+        """How many steps with the last inverse cost as much as making another. Zero if that is not worth a thought."""
+        return 0.0
+
+    @property
     def is_exact(self) -> bool:
         """Whether the last inverse was exact but for rounding, so that it neglects no small component."""
         return True

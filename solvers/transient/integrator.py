@@ -191,7 +191,8 @@ class RadauIntegrator:
             return step
         following = self.controller.next_step(step, change, stages)
         self._count_held_back(self.controller.is_held_back)
-        return following
+        cost = self.solver.steps_per_inverse if self.stepper.constant and not finer else 0.0
+        return self.controller.worthwhile(step, following, now.clock.remaining(stop), cost)
 
     def _begin(self, step: float, stop: float) -> float:
         """Returns the length of the attempt, limited by growing modes and fitted to the stop.

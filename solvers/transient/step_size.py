@@ -82,6 +82,12 @@ class StepSizeController:
         is_kept = _KEPT[0] < change < _KEPT[1] and abs(step / self._span) > _MINUTE
         return step if is_kept else step * change
 
+    @staticmethod
+    def worthwhile(step: float, following: float, remaining: float, cost: float) -> float:
+        """The `following` step, unless it is longer and saves fewer steps to the next stop than new factors `cost`."""
+        saved = remaining / step - remaining / following
+        return step if 0 < saved < cost else following
+
     def _elementary(self, error: float) -> float:
         """The factor that would bring this error just below the tolerance, if it goes as a power of the step."""
         return float(min(_MOST_GROWTH, _SAFETY * max(error, _LEAST_ERROR) ** (-1 / self._order)))
