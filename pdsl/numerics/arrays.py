@@ -46,6 +46,16 @@ def compact(values: Array) -> Array:
     return values[tuple(slice(None if stride else 1) for stride in values.strides)]
 
 
+def contiguous(view: Array) -> Array:
+    """A transposed numpy array in the usual order. Plane by plane, what is read stays in the cache."""
+    if view.ndim < 3 or view.flags.c_contiguous:
+        return np.ascontiguousarray(view)
+    result = np.empty(view.shape, view.dtype)
+    for target, plane in zip(result, view):
+        target[:] = plane
+    return result
+
+
 def join(parts: Sequence[Array], axis: int) -> Array:
     """The parts, concatenated along an axis."""
     if isinstance(parts[0], np.ndarray):

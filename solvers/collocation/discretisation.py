@@ -20,7 +20,6 @@ from math import prod
 from typing import Any, Self
 
 import numpy as np
-import sympy
 from scipy import sparse
 from sympy import Expr
 
@@ -32,7 +31,6 @@ from pdsl.compiler.grid.forms import Form
 from pdsl.compiler.grid.jacobian import gather_entries
 from pdsl.compiler.grid.mesh import Mesh
 from pdsl.compiler.grid.plan import GridPlan
-from pdsl.compiler.grid.projection import Projected
 from pdsl.compiler.grid.relays import with_ramps
 from pdsl.compiler.grid.resolution import unresolved_cells
 from pdsl.compiler.grid.system import GridEquations
@@ -42,6 +40,7 @@ from pdsl.fields.base import Field, Floats
 from pdsl.fields.grid import GridField
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.arrays import contiguous
 from pdsl.numerics.polynomials import Nodes
 from pdsl.numerics.stencils import Stencil
 from pdsl.results.work import Work
@@ -50,6 +49,7 @@ from pdsl.solvers.collocation.corners import singular_corners
 from pdsl.solvers.collocation.kinks import with_edges_at_kinks
 from pdsl.solvers.collocation.linear_solvers import GridSolver
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
+from pdsl.solvers.collocation.mesh_schedule import GridSchedule
 from pdsl.solvers.collocation.semilinear import SemilinearForm, semilinear_form
 from pdsl.solvers.collocation.sensitivities import parameter_jacobian
 from pdsl.solvers.collocation.term_sites import GridTermSites
@@ -172,7 +172,7 @@ class SplineCollocation(GridEquations, Discretisation):
             return self.field(states[-1].copy(), name)
         position = list(declared).index(plan.march.coordinate)
         axes = [*self.axes[name][:position], steps, *self.axes[name][position:]]
-        return GridField(declared, axes, np.ascontiguousarray(np.moveaxis(self.values(states, name), 0, position)))
+        return GridField(declared, axes, contiguous(np.moveaxis(self.values(states, name), 0, position)))
 
     def state_in(self, fields: Mapping[str, Field]) -> Floats:
         """The steady state that these fields were made from, on this mesh."""
@@ -225,7 +225,7 @@ class SplineCollocation(GridEquations, Discretisation):
             groups = [self.layout.groups[number] for number in numbers]
             equations = tuple(group.field for group in groups if group.axis is None)
             sampler = partial(self._block_at, tuple(block.form.sites.items()))
-            found.append(SiteGroup(_pointwise(block.form), equations, sampler))
+            found.append(SiteGroup(block.form.unprojected, equations, sampler))
         return found
 
     def site_values(self, states: Floats) -> list[Floats]:
@@ -255,6 +255,10 @@ class SplineCollocation(GridEquations, Discretisation):
     def finer(self, smooth: bool = True) -> Self:
         """Finer everywhere: by the degree if the solution is `smooth`, and otherwise by halving the cells."""
         return self.on(meshing.finer(self.plan, self.mesh, by_degree=smooth))
+
+    def schedule(self, earlier: Sequence[tuple[float, Self]]) -> GridSchedule:
+        """The meshes that lead up to this one as those of the pass before, with their times, led up to its last."""
+        return GridSchedule(self, earlier)
 
     def for_pass(self, level: Level, earlier: Mapping[str, Field] | None) -> Self:
         """The discretisation that a pass starts from, with each relay replaced by a ramp as narrow as its target asks.
@@ -383,14 +387,3 @@ def _on_a_grid(field: Field) -> GridField:
 def _form(plan: GridPlan, expressions: tuple[Expr, ...], sites: tuple[tuple[str, AxisSites], ...]) -> Form:
     """A form that is compiled only once for all meshes."""
     return Form(plan, expressions, dict(sites))
-
-
-@lru_cache(maxsize=64)
-def _pointwise(form: Form) -> tuple[Expr, ...]:
-    """A form's residuals as they were before the data that jump inside cells were projected.
-
-    Such data enter the rows by their L2 projection, which has no value at a single site.
-    """
-    if not any(term.func == Projected for term in form.terms):
-        return tuple(form.expressions)
-    return tuple(sympy.Tuple(*form.expressions).replace(Projected, lambda operand: operand))

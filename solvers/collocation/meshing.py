@@ -80,7 +80,7 @@ def first_mesh(plan: GridPlan, degree: int, tol: float, points: int | None, cent
         nodes = max(_FIRST_EQUISPACED, _NODES_A_WAVE * modes, _NODES_ACROSS * length / np.diff(found).min())
         if nodes <= _MOST_FIRST_EQUISPACED:
             edges[name] = found[[0, -1]]
-            equispaced[name] = max(points or 0, _fast_length(nodes))
+            equispaced[name] = max(points or 0, fast_length(nodes))
             continue
         order = max(field.orders.get(name, 0) for field in plan.fields.values())
         cells = 1 if name in statement.family else 2
@@ -117,7 +117,7 @@ def cut_at(mesh: Mesh, cells: Mapping[str, Floats]) -> Mesh:
         if name in equispaced:
             nodes = _NODES_ACROSS * np.ptp(edges[name]) / widths[widths > 0].min(initial=np.inf)
             if nodes <= max(_MOST_FIRST_EQUISPACED, 2 * equispaced[name]):
-                equispaced[name] = _fast_length(max(nodes, 2 * equispaced[name]))
+                equispaced[name] = fast_length(max(nodes, 2 * equispaced[name]))
                 continue
             edges[name] = np.linspace(edges[name][0], edges[name][-1], 2 + equispaced.pop(name) // mesh.degree)
         edges[name] = with_cuts(edges[name], cells[name])
@@ -130,7 +130,7 @@ def resolving(mesh: Mesh, name: str, waves: float, places: Floats) -> Mesh:
     if name in mesh.equispaced:
         enough = mesh.equispaced[name] >= _NODES_A_WAVE * waves
         return (
-            mesh if enough else replace(mesh, equispaced={**mesh.equispaced, name: _fast_length(_NODES_A_WAVE * waves)})
+            mesh if enough else replace(mesh, equispaced={**mesh.equispaced, name: fast_length(_NODES_A_WAVE * waves)})
         )
     if not waves:
         return mesh
@@ -162,7 +162,7 @@ def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
     return mesh
 
 
-def _fast_length(count: float) -> int:
+def fast_length(count: float) -> int:
     """An even number of nodes, at least this, whose Fourier transform is quick."""
     return 2 * scipy.fft.next_fast_len(int(np.ceil(count / 2)), real=True)
 
@@ -175,7 +175,7 @@ def finer(plan: GridPlan, mesh: Mesh, by_degree: bool = True) -> Mesh:
     return replace(
         mesh,
         degree=mesh.degree + 2,
-        equispaced={name: _fast_length(_FINER_EQUISPACED * n) for name, n in mesh.equispaced.items()},
+        equispaced={name: fast_length(_FINER_EQUISPACED * n) for name, n in mesh.equispaced.items()},
     )
 
 
@@ -222,7 +222,7 @@ def refined(plan: GridPlan, mesh: Mesh, errors: Errors) -> Mesh | None:
     for name, shares in errors.items():
         if name in equispaced:
             if shares.sum() > 1:
-                equispaced[name] = _fast_length(equispaced[name] * _equispaced_growth(shares.sum(), len(mesh.edges)))
+                equispaced[name] = fast_length(equispaced[name] * _equispaced_growth(shares.sum(), len(mesh.edges)))
         elif (shares := shares * _splittable(edges[name])).sum() > 1:
             # A thin cell's error can spill into wide ones, so those where it is most intense come first.
             intensity = shares * (shares > _NEGLIGIBLE / len(shares)) / np.diff(edges[name])

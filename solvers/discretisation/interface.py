@@ -55,6 +55,7 @@ Indicators = Mapping[str, Floats]
 Unresolved = Mapping[str, Flags]  # by the same families, and under the marched coordinate for the step itself
 
 _UNRESOLVED = 1e5  # the indicator of a cell that hides something: large enough to have it cut at once
+_CACHED_VALUES = 30_000  # of an array that fits in a core's own cache
 
 
 class Discretisation(BaseDiscretisation):
@@ -169,7 +170,8 @@ class Discretisation(BaseDiscretisation):
 
     def norms(self, states: Floats) -> Floats:
         """Each field's root mean square over the batch and the domain."""
-        squares = np.add.reduce(states * states) / len(states)
+        is_large = states.size > _CACHED_VALUES  # then a temporary array costs more than the call of einsum does
+        squares = (np.einsum("bu,bu->u", states, states) if is_large else np.add.reduce(states * states)) / len(states)
         return np.sqrt(np.add.reduceat(squares * self.shares, self.starts) if self.plan.grid else squares)
 
     def deviations(self, states: Floats) -> Floats:

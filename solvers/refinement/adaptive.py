@@ -32,7 +32,7 @@ from pdsl.solvers.steady.solvability import SolvabilityCheck
 from pdsl.solvers.transient.breakdown import Breakdown
 from pdsl.solvers.transient.clock import with_cuts
 from pdsl.solvers.transient.marching import solve_marching, stages_of_passes
-from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult
+from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, without_schedule
 
 _AIM = 1 / 3  # of tol: the first pass's target, at which the second is usually accepted
 _TIGHTENING = 8  # of the target, from one pass to the next. Without a mesh passes are cheap, and it is squared.
@@ -227,6 +227,7 @@ class AdaptiveRefinement(Refinement[PassResult, Candidate]):
         The passes have all missed something alike, so those tell nothing.
         """
         self.estimator.changes = []
+        self.previous = without_schedule(self.previous)
         # The usual number of stages magnifies rounding less, in the short steps that may follow.
         self.level = replace(self.level, deviations=None, stages=self.system.stages[1])
         if self.own_solver:

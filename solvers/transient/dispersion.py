@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
+from pdsl.numerics.arrays import compact
 from pdsl.numerics.characteristic_exponents import exponents_in_a_step
 from pdsl.solvers.discretisation.linearisation import Coefficient, Linearisation
 
@@ -36,6 +37,8 @@ _PASSAGE = 2.0  # e-folds. A wave that gains fewer on its way through a place ma
 _UNBOUNDED = 1e8  # e-folds in one step, which only an ill-posed equation has
 _DOUBLE_ROOT_ROUNDING = 1e-7  # relative: about the square root of the precision
 _INVERSION_ROUNDING = 1e-14  # relative, for each unit of the exponent
+_SHORT_WAVE = 26  # among the WAVES: about 200 across the domain, which a fine grid holds
+_UNDAMPED = 1e-5  # e-folds for each radian: a loss that is only the allowance for rounding
 _ALIKE = 0.5  # of its range: a coefficient that differs by less is like that at the frozen site
 _UNIFORM = 1e-9  # a coefficient that varies by less than this share is constant
 
@@ -54,6 +57,13 @@ class Dispersion:
     exponents: Complex
     places: Sequence[Floats]  # along each axis, where short waves grow faster than long ones
     ill_posed: bool  # at every site, ever shorter waves grow ever faster
+
+    @property
+    def is_dispersive(self) -> bool:
+        """Whether short waves are not damped, and travel the faster the shorter they are."""
+        longer, shorter = self.exponents[:, _SHORT_WAVE], self.exponents[:, _SHORT_WAVE + 1]
+        speeds_up = np.abs(shorter.imag) > RATIO**1.5 * np.abs(longer.imag)
+        return bool((speeds_up & (-shorter.real < _UNDAMPED * np.abs(shorter.imag))).any())
 
 
 def dispersion(jacobian: Linearisation, step: float) -> Dispersion:
@@ -132,26 +142,29 @@ class _SymbolAtExtremes(FourierSymbol):
         system = jacobian.system
         grid = system.plan.grid
         self._axes = jacobian.site_lines()
-        values = np.array([term.values for term in terms])
-        flat = values.reshape(len(terms), -1)
-        least, most = flat.min(axis=1), flat.max(axis=1)
-        ranges = most - least
-        varying = ranges > _UNIFORM * np.maximum(-least, most)
-        extremes = [*flat[varying].argmin(axis=1).tolist(), *flat[varying].argmax(axis=1).tolist()]
-        chosen = np.array(sorted({0, *extremes}))
-        coefficients = flat[:, chosen].T
-        sites = np.unravel_index(chosen, values.shape[1:])
+        shape = terms[0].values.shape
+        values = [compact(term.values) for term in terms]  # most are the same at every site
+        varying = []  # each with its range
+        extremes = {0}
+        for term, own in zip(terms, values):
+            places = [own.argmin(), own.argmax()]
+            least, most = own.flat[places]
+            if most - least > _UNIFORM * max(-least, most):
+                varying.append((term.values, most - least))
+                extremes.update(np.ravel_multi_index(np.unravel_index(places, own.shape), shape).tolist())
+        sites = np.unravel_index(sorted(extremes), shape)
+        coefficients = np.transpose([term.values[sites] for term in terms])
         # Along each axis, the points of the line through each site at which all coefficients are like the site's.
         self._alike = []
-        scaled = values[varying] / ranges[varying].reshape(-1, *[1] * len(sites))
-        own = scaled.reshape(len(scaled), flat.shape[1])[:, chosen, None]
         for position, points, _ in self._axes:
-            others = [axis for axis in range(scaled.ndim) if axis != 1 + position]
-            lines = scaled.transpose(*others, 1 + position)[:, *sites[:position], *sites[position + 1 :]]
-            self._alike.append((np.abs(lines - own) < _ALIKE).all(axis=0) | np.zeros((len(chosen), len(points)), bool))
+            alike = np.ones((len(extremes), len(points)), bool)
+            for own, extent in varying:
+                lines = np.moveaxis(own, position, -1)[*sites[:position], *sites[position + 1 :]]
+                alike &= np.abs(lines - own[sites][:, None]) < _ALIKE * extent
+            self._alike.append(alike)
         # A wave that goes round and round a periodic box feels the mean.
-        if varying.any() and set(grid) <= set(system.plan.statement.periodic):
-            coefficients = np.vstack([coefficients, flat.mean(axis=1)])
+        if varying and set(grid) <= set(system.plan.statement.periodic):
+            coefficients = np.vstack([coefficients, [own.mean() for own in values]])
             self._alike = [np.vstack([alike, np.ones(alike.shape[1], bool)]) for alike in self._alike]
         shares = [np.where(alike.all(1), np.inf, alike @ axis.shares) for axis, alike in zip(self._axes, self._alike)]
         super().__init__(jacobian, names, terms, coefficients, np.transpose(shares))

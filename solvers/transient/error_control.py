@@ -80,7 +80,7 @@ class ErrorControl:
         jets = (jet for equation in level.plan.statement.equations for jet in jet_variables(equation.residual))
         only_carries = len(level.plan.grid) > 1 and all(len(jet.derivative) <= 1 for jet in jets)
         only_carries &= 0 not in march.orders.values()  # else it may be diffusion, with its flux as a field
-        self._mesh_heals = not (safeguards.gradual or only_carries)
+        self._mesh_heals = not (safeguards.gradual or safeguards.dispersive or only_carries)
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
         self._passed_on = np.array(

@@ -13,6 +13,7 @@ A march is an integration in time. A pass is one solve of the whole problem at o
 settings. Its `target` is the relative error that it aims at. A step's increments are its stages less its start.
 """
 
+from collections.abc import Sequence
 from math import ceil
 from typing import Any, Protocol, runtime_checkable
 
@@ -27,7 +28,7 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.transient.integrator import RadauIntegrator
-from pdsl.solvers.transient.safeguards import MarchResult, Safeguards
+from pdsl.solvers.transient.safeguards import MarchResult, RepeatMarch, Safeguards
 
 Array = Any
 
@@ -74,9 +75,21 @@ class SemilinearEquations(Protocol):
     def at_nodes(self, modes: Array) -> Floats: ...
 
 
+class MeshSchedule(Protocol):
+    """The meshes of a pass, which is to be finer at every time than the pass before."""
+
+    @property
+    def first(self) -> Discretisation: ...
+
+    def for_step(self, system: Any, time: float, step: float) -> Discretisation:
+        """The equations on a mesh that is fine enough for this step, and holds that of `system`."""
+
+
 @runtime_checkable
 class _MaybeSemilinear(Protocol):
     def semilinear(self, point: Point) -> SemilinearEquations | None: ...
+
+    def schedule(self, earlier: Sequence[tuple[float, Any]]) -> MeshSchedule: ...
 
 
 def may_take_substeps(level: Level, system: Discretisation) -> bool:
@@ -101,9 +114,29 @@ class ExponentialIntegrator(RadauIntegrator):
         self._mesh: Discretisation | None = None  # that `_equations` are on
         self._mesh_since = 0.0
         self._work = 0  # unknowns times substeps, since the last tick
-        super().__init__(level, system, previous, safeguards)
+        self._schedule: MeshSchedule | None = None
+        if isinstance(previous, MarchResult) and previous.meshes and isinstance(system, _MaybeSemilinear):
+            self._schedule = system.schedule(previous.meshes)
+        super().__init__(level, self._schedule.first if self._schedule else system, previous, safeguards)
         if self._follows_substeps and not level.memo.saved:  # a bold first try would be left to Newton, and fail
             self.now.first_step = float(self._earlier[0, 0]) - self.march.start
+
+    def run(self, forced_stops: Sequence[float] | Floats) -> None:
+        """A march that is to be repeated has no schedule, so it is given all the meshes that were still to come."""
+        try:
+            super().run(forced_stops)
+        except RepeatMarch as repeat:
+            if self._schedule:
+                repeat.system = self._schedule.for_step(repeat.system, self.march.start, self.span)
+            raise
+
+    def _begin(self, step: float, stop: float) -> float:
+        """Also moves to a mesh that is finer than that of the pass before, all through the attempt."""
+        step = super()._begin(step, stop)
+        system = self._schedule.for_step(self.system, self.now.clock.time, step) if self._schedule else self.system
+        if system is not self.system:
+            self._move_to(system)
+        return step
 
     def _solve_stages(self, step: float) -> Stages | None:
         """The step's stages by substeps, or else by Newton's iteration."""

@@ -123,6 +123,8 @@ class GrowthMonitor:
                 "could follow them, so the problem is ill-posed. Check the signs.",
                 time,
             )
+        if self.examined == 1 and self._found.is_dispersive:
+            self._safeguards = replace(self._safeguards, dispersive=True)
         rates = self._found.exponents.ravel() / self._per_step
         fastest = rates.real.max()
         e_folds = fastest * self._span

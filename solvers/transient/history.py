@@ -7,6 +7,7 @@ about its mean.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Mapping
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,11 @@ class History:
                 states[own] = found if is_current else system.transfer(found, source)
             first += len(steps)
         return states
+
+    def meshes(self) -> list[tuple[float, Discretisation]]:
+        """The equations on each mesh so far, after the time from which it was used."""
+        firsts = accumulate((len(steps) for _, steps in self._runs), initial=0)
+        return [(self.times[first], system) for first, (system, _) in zip(firsts, self._runs)]
 
     def first_norms(self) -> Floats:
         """Each field's RMS at the start."""
@@ -142,4 +148,6 @@ def _moments(system: Discretisation, states: Floats, shares: Floats) -> tuple[Fl
 def _batches(steps: list[Floats]) -> Iterator[Floats]:
     """The steps' values end to end, a few at a time."""
     count = max(1, _BATCH_VALUES // steps[0].size)
+    if count == 1:
+        return iter(steps)
     return (np.concatenate(steps[start : start + count]) for start in range(0, len(steps), count))

@@ -26,7 +26,7 @@ from pdsl.solvers.transient.hybrid_integrator import HybridIntegrator, is_hybrid
 from pdsl.solvers.transient.integrator import RadauIntegrator
 from pdsl.solvers.transient.radau_step import EXACT_NEWTON
 from pdsl.solvers.transient.retries import Retries
-from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards
+from pdsl.solvers.transient.safeguards import AmplifiedRounding, MarchResult, RepeatMarch, Safeguards, without_schedule
 from pdsl.solvers.transient.sensitivity import analyse
 
 _MOST_REPEATS = 30  # each follows what grows a little further, and few problems need more than two
@@ -62,6 +62,7 @@ def solve_marching(
             return _checked_result(integrator, is_first=previous is None)
         except RepeatMarch as repeat:
             system = repeat.system
+            previous = without_schedule(previous)
             safeguards = repeat.safeguards
         except Breakdown as breakdown:
             more = retries.after(breakdown, integrator.growth, integrator.now.clock) if integrator.growth else None
@@ -114,9 +115,10 @@ def _checked_result(integrator: RadauIntegrator, is_first: bool) -> MarchResult:
     substeps = np.reshape(integrator.substeps if isinstance(integrator, ExponentialIntegrator) else [], (-1, 3))
     if count := int(substeps[:, 2].sum()):
         details["exponential_substeps"] = count
+    meshes = history.meshes() if count else []
     first_norms = history.first_norms()
     with_states = level.keeps_states or not level.plan.grid
-    result = MarchResult(**vars(history.result(system, details, with_states)), substeps=substeps)
+    result = MarchResult(**vars(history.result(system, details, with_states)), substeps=substeps, meshes=meshes)
     if growth := integrator.growth:
         rounding = None if is_hybrid(level) else growth.rounding(result, first_norms)
         return replace(result, safeguards=growth.safeguards, rounding=rounding)

@@ -6,6 +6,7 @@ A young layer is a boundary layer that a sudden condition has only just started.
 which an error made at each time shows in the answer.
 """
 
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass, field, replace
 from typing import Self
 
@@ -28,6 +29,7 @@ class Safeguards:
     kinks: bool = False  # whether steps of ODEs end at the kinks of abs, min and max
     gradual: bool = False  # whether sudden conditions are brought in gradually, and young layers resolved
     waves: float = 0.0  # across the domain, that the grid must resolve everywhere, since ripples grow ahead of a front
+    dispersive: bool = False  # whether short waves spread undamped, so that what an early mesh drops is never made good
 
     def saved(self) -> Work:
         sensitivity = self.sensitivity and (self.sensitivity.times, self.sensitivity.gains)
@@ -56,6 +58,8 @@ class MarchResult(PassResult):
     rounding: AmplifiedRounding | None = None
     # For each step, its end, the longest of its exponential substeps, and their number. No rows if none were tried.
     substeps: Floats = field(default_factory=lambda: np.empty((0, 3)))
+    # Each mesh of a march that took substeps, after the time from which it was used.
+    meshes: Sequence[tuple[float, Discretisation]] = ()
 
     def saved(self) -> Work:
         rounding = self.rounding and astuple(self.rounding)
@@ -64,6 +68,7 @@ class MarchResult(PassResult):
             "safeguards": self.safeguards.saved(),
             "rounding": rounding,
             "substeps": self.substeps,
+            "meshes": [(time, system.saved()) for time, system in self.meshes],
         }
 
     @classmethod
@@ -71,7 +76,13 @@ class MarchResult(PassResult):
         safeguards = Safeguards.restored(saved["safeguards"])
         rounding = saved["rounding"] and AmplifiedRounding(*saved["rounding"])
         result = replace(super().restored(saved, system), safeguards=safeguards, rounding=rounding)
-        return replace(result, substeps=saved.get("substeps", result.substeps))
+        meshes = [(time, system.restored(mesh)) for time, mesh in saved.get("meshes", ())]
+        return replace(result, substeps=saved.get("substeps", result.substeps), meshes=meshes)
+
+
+def without_schedule(previous: PassResult | None) -> PassResult | None:
+    """The pass before, for a march that is to have its whole mesh from the start, since something was missed."""
+    return replace(previous, meshes=()) if isinstance(previous, MarchResult) else previous
 
 
 class RepeatMarch(Exception):

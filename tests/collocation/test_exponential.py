@@ -8,6 +8,7 @@ import pytest
 from pdsl import ConvergenceError, Problem
 from pdsl.numerics.exponential import ExponentialStep, phi_functions
 from pdsl.solvers.transient import exponential_integrator
+from pdsl.solvers.transient.history import History
 
 SQUARE = {"x": [0, 1], "y": [0, 1], "t": [0, 1]}
 CIRCLE = {"x": [0, "2*pi"], "t": [0, 12]}
@@ -169,3 +170,26 @@ def test_an_interrupted_solve_goes_on_as_it_would_have(tmp_path):
     resumed = problem.solve("fd", resume=tmp_path / "work.nc")
     assert substeps(resumed) == substeps(whole) > 0
     assert resumed["u"](x=1, t=4) == pytest.approx(whole["u"](x=1, t=4), abs=1e-6)
+
+
+def test_the_second_pass_is_finer_than_the_first_at_every_time(monkeypatch):
+    """A layer steepens, so each pass starts on a coarser mesh than it ends on."""
+    meshes = []
+    list_meshes = History.meshes
+    monkeypatch.setattr(History, "meshes", lambda history: meshes.append(list_meshes(history)) or meshes[-1])
+    solution = Problem(
+        domain=CIRCLE,
+        periodic="x",
+        fields="u",
+        equations="u_t = 0.02*u_xx + u - u^3",
+        conditions="u(x, 0) = 0.1*sin(x)",
+    ).solve("fd")
+    assert solution["u"](x=0.1, t=12) == pytest.approx(np.tanh(0.5), abs=1e-4)
+
+    def sizes(one_pass):
+        starts, systems = zip(*one_pass)
+        return np.array([systems[np.searchsorted(starts, time) - 1].size for time in np.linspace(1e-3, 12, 200)])
+
+    first, second = map(sizes, meshes[:2])
+    assert (second >= 1.2 * first).all()
+    assert second[0] < first[-1]

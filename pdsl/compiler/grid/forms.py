@@ -105,6 +105,16 @@ class Form:
         return Form(self.plan, operands, self.sites, [*self.bound, (bound.name, along)])
 
     @cached_property
+    def unprojected(self) -> tuple[Expr, ...]:
+        """The expressions as they were before the data that jump inside cells were projected.
+
+        Such data enter the rows by their L2 projection, which has no value at a single site.
+        """
+        if not any(term.func == Projected for term in self.terms):
+            return tuple(self.expressions)
+        return tuple(sympy.Tuple(*self.expressions).replace(Projected, lambda operand: operand))
+
+    @cached_property
     def partials(self) -> dict[tuple[int, int], Expr]:
         """The nonzero partial derivatives of the expressions by the `unknowns`, keyed by the numbers of both."""
         found = {}
