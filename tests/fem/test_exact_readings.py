@@ -67,3 +67,11 @@ def test_a_field_without_derivatives_may_jump_where_a_coordinate_wraps_around():
 def test_an_integral_that_diverges_at_a_corner_says_so_beside_a_term_that_is_not_local():
     solution = solved("laplace(u) = integral(u)", ["u(0, y) = 1", "u = 0 on box where x > 0"])
     assert solution["integral(dn(u) on box where x <= 0)"].read().error == math.inf
+
+
+@pytest.mark.slow
+def test_the_energy_of_a_point_source_is_infinite_and_that_away_from_it_is_not():
+    solution = solved("laplace(u) = delta(x - 0.5)*delta(y - 0.5)", "u = 0 on box")
+    assert solution["integral(u_x^2 + u_y^2)"].read().error == math.inf
+    assert solution["integral(u_x^2 + u_y^2 where x < 0.25)"].read().error < 1e-3
+    assert_reads(solution["integral(u_x)"].read(), 0)

@@ -1,4 +1,4 @@
-"""What a problem's equations add to the quadrature of an integral: consistent fluxes, and divergence at corners.
+"""What a problem's equations add to the quadrature of an integral: consistent fluxes, and where it diverges.
 
 A consistent flux is one that is recovered from the weak form, and not from the gradient on the surface. Near a singular
 corner or edge (a ridge), a gradient grows like distance^(exponent - 1). The fan of a ridge is the cells around it.
@@ -9,8 +9,13 @@ import numpy as np
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.on_meshes.corners import singularities_of
 from pdsl.compiler.on_meshes.integrals import Corrections, MeshIntegral
+from pdsl.compiler.on_meshes.linearised import balances_of
 from pdsl.compiler.on_meshes.reactions import flux_correction
 from pdsl.compiler.on_meshes.values import MeshEvaluator
+from pdsl.fields.base import Floats
+from pdsl.language.statement import NEARNESS
+from pdsl.language.symbols import JetVariable
+from pdsl.numerics.mesh.reference import Indices
 
 _STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
 _MARGINAL = 0.02  # of a power of the distance: an integral this near to diverging cannot be told from one that does
@@ -25,26 +30,53 @@ def _of_fluxes(evaluator: MeshEvaluator, integral: MeshIntegral, degree: int) ->
 
 
 def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
-    """Whether the integrand grows too fast towards a singular corner that its elements reach.
+    """Whether the integrand grows too fast toward a singular corner or a point source that its elements reach."""
+    if integral.level is not None:
+        return False
+    return _diverges_at_a_corner(evaluator, integral) or _diverges_at_a_source(evaluator, integral)
 
-    An integrand of degree n in the gradients grows like distance^(-n*(1 - exponent)). Its integral diverges once that
-    power reaches 1 over facets, or 2 over cells. The degree is measured by scaling the gradients.
+
+def _diverges_at_a_corner(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
+    """An integrand of degree n in the gradients grows like distance^(-n*(1 - exponent)) there.
+
+    Its integral diverges once that power reaches 1 over facets, or 2 over cells.
     """
     jets = local_jet_variables(integral.integrand)
-    found = None if integral.level is not None else singularities_of(evaluator, jets)
-    if found is None:
+    if (found := singularities_of(evaluator, jets)) is None:
         return False
     elements = integral.elements
     numbers = found.fans.facets if elements.are_facets else found.fans.cells[:, None]
     rows, columns = np.nonzero(np.isin(numbers, elements.numbers))
-    owners = elements.numbers.searchsorted(numbers[rows, columns])
+    degrees = _degrees(evaluator, integral, elements.numbers.searchsorted(numbers[rows, columns]), jets)
+    growth = degrees * (1 - found.least_exponents(jets)[found.fans.ridges[rows]])
+    return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
+
+
+def _diverges_at_a_source(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
+    """At a source that fixes c coordinates a gradient grows like distance^(1 - c), and the volume like distance^c."""
+    statement = evaluator.statement
+    balances = balances_of(statement)
+    if balances is None or integral.elements.are_facets:
+        return False
+    lower, upper = (bounds[integral.elements.numbers] for bounds in evaluator.mesh.cell_bounds)
+    hair = NEARNESS * max(map(statement.length, statement.space))
+    for name, place in balances.point_sources:
+        point = np.array([place.get(own, np.nan) for own in statement.space])
+        touching = np.flatnonzero(~((point < lower - hair) | (upper + hair < point)).any(axis=1))
+        jets = [jet for jet in local_jet_variables(integral.integrand) if jet.field == name]
+        if (_degrees(evaluator, integral, touching, jets) * (len(place) - 1) >= len(place) - _MARGINAL).any():
+            return True
+    return False
+
+
+def _degrees(evaluator: MeshEvaluator, integral: MeshIntegral, owners: Indices, jets: list[JetVariable]) -> Floats:
+    """The integrand's degree in these gradients, found by scaling them, in the elements at the positions `owners`."""
+    elements = integral.elements
     rule = elements.at(owners, np.full((len(owners), elements.dimension), _WELL_WITHIN))
     slopes = [jet.symbol for jet in jets if jet.derivative]
     scaled = tuple(integral.integrand.xreplace({slope: _STEEPER**n * slope for slope in slopes}) for n in (1, 2))
     steep, steeper = np.abs(evaluator.values(scaled, rule) * evaluator.values((integral.where,), rule, settle=False))
-    degrees = np.log(steeper / steep) / np.log(_STEEPER)
-    growth = degrees * (1 - found.least_exponents(jets)[found.fans.ridges[rows]])
-    return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
+    return np.asarray(np.log(steeper / steep) / np.log(_STEEPER))
 
 
 BY_EQUATIONS = Corrections(_of_fluxes, _diverges)

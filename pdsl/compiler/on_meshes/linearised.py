@@ -5,7 +5,7 @@ of a cell. A jet variable is a field or one of its derivatives, taken as a plain
 if it is taken on the far side.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import chain
@@ -42,6 +42,7 @@ class Balances:
     sources: tuple[Expr, ...]
     pressures: tuple[str, ...]
     constraints: tuple[Expr, ...]
+    point_sources: tuple[tuple[str, Mapping[str, float]], ...]  # the field and the place of each, or of a line source
     has_all_sources: bool  # False if an impulse or an integral adds to `sources`, which then serve for nothing
 
     def by_gradients(self, expression: Expr) -> list[list[Expr]]:
@@ -87,9 +88,10 @@ def balances_of(statement: Statement) -> Balances | None:
     constraints = tuple(plan.forms[name].source.xreplace(known) for name in pressures)
     if not fields or not all(map(can_be_read, (*constraints, *chain(*fluxes)))):
         return None
-    has_impulses = any(plan.point_sources.values()) or any(form.sheets for form in plan.forms.values())
+    points = tuple((name, source.place) for name, own in plan.point_sources.items() for source in own)
+    has_impulses = bool(points) or any(form.sheets for form in plan.forms.values())
     is_whole = plan.statement is statement and not has_impulses and all(map(can_be_read, sources))
-    return Balances(statement, plan.weight, fields, fluxes, sources, pressures, constraints, is_whole)
+    return Balances(statement, plan.weight, fields, fluxes, sources, pressures, constraints, points, is_whole)
 
 
 def array_of(evaluator: MeshEvaluator, expressions: Sequence[object], where: MeshPoints | CellRule) -> Floats:
