@@ -14,11 +14,13 @@ import ctypes
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pdsl.numerics import compiled_adams, dormand_prince, native
+from pdsl.numerics.cores import side_by_side, thread_count
 from pdsl.numerics.dormand_prince import Flow
 from pdsl.numerics.polynomials import Floats
 
@@ -53,7 +55,7 @@ def integrate(
         part = replace(flow, origins=flow.origins + times[done])
         frames = np.empty((runs, min(stretch, len(times) - done), *state.shape[:2]))
         dormand_prince.integrate(part, state, times[: frames.shape[1]], frames, range(len(state)))
-        result[:, done : done + frames.shape[1]] = frames[:, :, kept]
+        _copy(frames[:, :, kept], result[:, done : done + frames.shape[1]], thread_count() if loop else 1)
         frames = np.moveaxis(frames, 0, -1)
         done += len(frames) - 1
         if not np.isfinite(frames[-1]).all() or done == len(times) - 1:
@@ -64,6 +66,12 @@ def integrate(
             state, steps = _multistep(part, frames[-_ORDER:], times[1], result[:, done + 1 :], kept, loop)
         done = done + steps
         stretch = _STRETCHES[0] if steps > stretch else min(2 * stretch, _STRETCHES[1])
+
+
+def _copy(source: Floats, target: Floats, threads: int) -> None:
+    """Copies on so many threads. A first write to each run makes the system clear its memory, which takes long."""
+    pairs = zip(np.array_split(target, threads), np.array_split(source, threads))
+    side_by_side([partial(np.copyto, *pair) for pair in pairs])
 
 
 def _weights(newest: int) -> Floats:

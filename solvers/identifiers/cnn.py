@@ -4,7 +4,7 @@ The default's blocks are gated linear units: Shazeer, GLU Variants Improve Trans
 
 Each estimates a problem's unknowns from a window of consecutive frames (time samples), given as (batch, window,
 *places, fields). `design` has the shapes and scales, `recipe` the layers' widths, and `answers` are the true outputs,
-standardised. A patch is a short stretch of a window, flattened. `forward` returns the training loss.
+standardised. A patch is a short stretch of a window, flattened.
 """
 
 import math
@@ -15,16 +15,14 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from pdsl.solvers.identifiers.dataset import Split, WindowDataset
+from pdsl.solvers.identifiers.dataset import WindowDataset
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.layers import LinearLayer, TemporalConvolution, patches, zeros
 from pdsl.solvers.identifiers.learner import (
     Learner,
-    Minibatch,
     NetworkOutput,
     Recipe,
     error_from,
-    in_multiples,
     log_noise,
 )
 
@@ -57,17 +55,6 @@ class SeriesLearner(Learner):
         self.channels = math.prod(design.layout.frame)
         self.outputs = len(design.weights)
 
-    def minibatch(
-        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
-    ) -> Minibatch:
-        """Draws noisy windows and their answers from one part of the simulated runs."""
-        drawn = examples.draw(generator, part, in_multiples(self.recipe.batch, processes))
-        return self.tensor(drawn.frames), self.tensor(drawn.answers)
-
-    def validation_errors(self, *minibatch: Tensor) -> Tensor:
-        """The weighted mean absolute error on a minibatch, as a vector of one entry, for choosing the best weights."""
-        return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
-
 
 class _GatedBlock(nn.Module):
     """A residual gated linear unit. It multiplies features in pairs, since rates of change are mostly such products."""
@@ -80,9 +67,8 @@ class _GatedBlock(nn.Module):
     def forward(self, values: Tensor) -> Tensor:
         """The values plus a gated product of their projections, with the gate scaled by their RMS."""
         gate, value = self.inner(values).chunk(2, -1)
-        size = (
-            values.square().mean(-1, keepdim=True) + _NORM_FLOOR
-        ).rsqrt()  # or each block would square a large input
+        # Unscaled, each block would square a large input.
+        size = (values.square().mean(-1, keepdim=True) + _NORM_FLOOR).rsqrt()
         return values + self.outer(functional.silu(gate * size) * value)
 
 
@@ -174,10 +160,6 @@ class Cnn(SeriesLearner):
         errors = self.doubter(torch.cat([pooled.detach(), hidden.detach(), contrasts], 1).float())
         return NetworkOutput(self.last(hidden).double(), error_from(errors).double(), pooled, levels)
 
-    def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
-        """The training loss: a negative log-likelihood, which trains both the estimates and their error bars."""
-        return self.likelihood_loss(self.estimate(frames), answers)
-
 
 def two_way_standardised(series: Tensor) -> Tensor:
     """The published scaling of (batch, time, variables): z-scores over time plus z-scores over the variables."""
@@ -232,5 +214,6 @@ class PlainNetwork(SeriesLearner):
         values = self.last(features).double()
         return NetworkOutput(values, torch.ones_like(values), features)
 
-    def forward(self, frames: Tensor, answers: Tensor) -> Tensor:
-        return self.absolute_error(self.estimate(frames), answers)
+    def forward(self, *minibatch: Tensor) -> Tensor:
+        """The training loss: the mean absolute error."""
+        return self.validation_errors(*minibatch)[0]

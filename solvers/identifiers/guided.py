@@ -14,13 +14,13 @@ from torch import Tensor, nn
 
 from pdsl.solvers.batches.draws import from_band, to_band
 from pdsl.solvers.identifiers.coupled import FrameLearner, as_images
-from pdsl.solvers.identifiers.dataset import Split, WindowDataset
+from pdsl.solvers.identifiers.dataset import WindowDataset
 from pdsl.solvers.identifiers.derivatives import SMOOTHINGS, SmoothedDerivatives, blurred
 from pdsl.solvers.identifiers.design import Design
 from pdsl.solvers.identifiers.encoder_decoder import EncoderDecoder
 from pdsl.solvers.identifiers.equation_residual import EquationResidual, UnknownTerm, field_jet_variables, inner_frames
 from pdsl.solvers.identifiers.kriging import Kriging
-from pdsl.solvers.identifiers.learner import Minibatch, NetworkOutput, Recipe, error_from, in_multiples, log_noise
+from pdsl.solvers.identifiers.learner import NetworkOutput, Recipe, error_from, log_noise
 from pdsl.solvers.identifiers.mean_run import MeanRun
 
 _RECURRENT_STEPS = 2  # in a window. Each takes several frames as channels, which costs less than a step a frame.
@@ -216,18 +216,3 @@ class GuidedInverse(FrameLearner):
             parts[index] = kriging(parts[index], logarithm.clamp(*_LOG_PRECISION_RANGE).exp() / math.prod(self.grid))
         values = self.as_vectors(torch.stack(parts, -1))
         return NetworkOutput(values, error_from(self.as_vectors(errors)), features, levels)
-
-    def minibatch(
-        self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
-    ) -> Minibatch:
-        """Draws noisy windows and their answers."""
-        drawn = examples.draw(generator, part, in_multiples(self.recipe.batch, processes))
-        return self.tensor(drawn.frames), self.tensor(drawn.answers)
-
-    def validation_errors(self, *minibatch: Tensor) -> Tensor:
-        """The mean absolute error, as a vector of one entry."""
-        return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
-
-    def forward(self, *minibatch: Tensor) -> Tensor:
-        """The training loss: the estimates' negative log-likelihood."""
-        return self.likelihood_loss(self.estimate(minibatch[0]), minibatch[1])

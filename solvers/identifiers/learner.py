@@ -91,15 +91,23 @@ class Learner(nn.Module, ABC):
     def estimate(self, frames: Tensor) -> NetworkOutput:
         """The outputs for a batch of windows, as (batch, window, *places, fields)."""
 
-    @abstractmethod
     def minibatch(
         self, examples: WindowDataset, generator: np.random.Generator, part: Split, processes: int = 1
     ) -> Minibatch:
-        """Draws the arguments of one call of the loss, in a number that so many processes can share evenly."""
+        """Draws the arguments of one call of the loss, in a number that so many processes can share evenly.
 
-    @abstractmethod
+        By default they are noisy windows from one part of the runs, and their answers.
+        """
+        drawn = examples.draw(generator, part, in_multiples(self.recipe.batch, processes))
+        return self.tensor(drawn.frames), self.tensor(drawn.answers)
+
     def validation_errors(self, *minibatch: Tensor) -> Tensor:
         """A positive error for each of its networks, by which states of training are compared."""
+        return self.absolute_error(self.estimate(minibatch[0]), minibatch[1])[None]
+
+    def forward(self, *minibatch: Tensor) -> Tensor:
+        """The training loss: by default the negative log-likelihood, which trains estimates and error bars."""
+        return self.likelihood_loss(self.estimate(minibatch[0]), minibatch[1])
 
     def prepare(self, examples: WindowDataset, generator: np.random.Generator, steps: int) -> None:
         """Sets the buffers that scale its inputs, with an effort that suits so many steps of training."""
