@@ -12,7 +12,7 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from math import hypot
+from math import hypot, prod
 
 import numpy as np
 
@@ -35,6 +35,8 @@ from pdsl.results.vectors import vector_groups
 # Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
 _GRID_POINTS = 120_000
 _NETWORK_POINTS = 12_000
+_GRID_SHARE = 0.1  # of a large grid's own points, if that is more: a few along each axis would miss or overrate a layer
+_MOST_GRID_POINTS = 4_000_000
 _MESH_POINTS = 16_000
 _MESH_TIMES = 32
 _FEWER_IN_TIME = 4  # times as few points of space, since each is taken at every time
@@ -110,7 +112,6 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
     if is_in_absolute_norm(fields[0]):
         return _across_fronts(coordinates, [fields[0].breaks(name) for name in coordinates])
     on_grids = all(field.kind == "grid" for field in fields)
-    budget = _GRID_POINTS if on_grids else _NETWORK_POINTS
     in_region = has_holes(statement) and set(statement.space) <= set(coordinates)
     if in_region:
         return _in_region(statement, coordinates, edges)
@@ -121,6 +122,7 @@ def quadrature(statement: Statement, fields: Sequence[Field]) -> Quadrature:
         weights = np.prod(factors, axis=0)
         return Quadrature(coordinates, points, weights / weights.sum(), tensor=False)
     counts = [max(_POINTS_PER_CELL * (len(part) - 1), 0 if on_grids else _NETWORK_AXIS) for part in edges]
+    budget = int(np.clip(_GRID_SHARE * prod(counts), _GRID_POINTS, _MOST_GRID_POINTS)) if on_grids else _NETWORK_POINTS
     for rank, axis in enumerate(np.argsort(counts)):  # short axes leave their share to the long ones
         counts[axis] = min(counts[axis], int(budget ** (1 / (len(counts) - rank))))
         budget //= counts[axis]
