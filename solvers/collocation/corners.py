@@ -11,9 +11,9 @@ import numpy as np
 
 from pdsl.compiler.discontinuities.breaks import breaks
 from pdsl.fields.axes import CellAxis
-from pdsl.fields.base import Field
+from pdsl.fields.base import Field, Floats
 from pdsl.fields.grid import GridField
-from pdsl.language.statement import Statement
+from pdsl.language.statement import TIME, Statement
 from pdsl.numerics.polynomials import to_legendre
 from pdsl.numerics.stencils import along
 
@@ -22,11 +22,14 @@ _NOISE = 1e-9  # of a field's range: smaller terms may be rounding, which does n
 _FEWEST_NODES = 6  # in a cell, so that the four highest degrees lie above the linear one
 
 
-def singular_corners(statement: Statement, fields: Mapping[str, Field]) -> dict[str, set[float]]:
+def singular_corners(statement: Statement, fields: Mapping[str, Field], lasting: bool = False) -> dict[str, set[float]]:
     """By coordinate, the corners of the box and of the parts between breaks at which a field is not smooth.
 
     There the Legendre terms of the corner's cell fall only as a power of their degree (Mavriplis, Comput. Methods
     Appl. Mech. Eng. 116, 1994). Such a cell spoils the solution everywhere, by far more than it leaves out itself.
+
+    With `lasting`, only the later half of the steps in time counts. Two layers that have only just begun also look
+    singular where they meet, but they heal.
     """
     found: dict[str, set[float]] = {}
     for field in fields.values():
@@ -37,8 +40,11 @@ def singular_corners(statement: Statement, fields: Mapping[str, Field]) -> dict[
             for position, (name, axis) in enumerate(zip(field.coordinates, field.axes))
             if name in statement.space and isinstance(axis, CellAxis) and len(axis.nodes) >= _FEWEST_NODES
         }
+        values = field.values
+        if lasting and TIME in field.coordinates:
+            values = np.array_split(values, 2, axis=field.coordinates.index(TIME))[1]
         for pair in combinations(cells, 2):
-            slow = _decays_slowly(field, {position: list(cells[position]) for position in pair})
+            slow = _decays_slowly(field, values, {position: list(cells[position]) for position in pair})
             for is_slow, places in zip(slow.ravel(), product(*(cells[position].values() for position in pair))):
                 for position, own in zip(pair, places) if is_slow else ():
                     found.setdefault(field.coordinates[position], set()).update(own)
@@ -52,13 +58,13 @@ def _end_cells(statement: Statement, name: str, axis: CellAxis) -> dict[int, set
     return {cell: set(axis.edges[cell : cell + 2][touched[cell : cell + 2]].tolist()) for cell in cells}
 
 
-def _decays_slowly(field: GridField, cells: Mapping[int, list[int]]) -> np.ndarray:
+def _decays_slowly(field: GridField, values: Floats, cells: Mapping[int, list[int]]) -> np.ndarray:
     """For each pair of these cells along two axes, whether the terms that vary along both fall slowly.
 
-    `cells` maps the positions of the two axes to their cells' numbers. The result is (cells of the first, cells of the
-    second).
+    `values` are the field's, at all or some of its times. `cells` maps the positions of the two axes to their cells'
+    numbers. The result is (cells of the first, cells of the second).
     """
-    series = np.moveaxis(field.values, list(cells), [0, 1]) / (np.ptp(field.values) or 1.0)
+    series = np.moveaxis(values, list(cells), [0, 1]) / (np.ptp(field.values) or 1.0)
     for place, (position, chosen) in zip((0, 2), cells.items()):
         axis = field.axes[position]
         assert isinstance(axis, CellAxis)

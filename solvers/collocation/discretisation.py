@@ -290,7 +290,7 @@ class SplineCollocation(GridEquations, Discretisation):
         statement = self.plan.statement
         mesh = self.mesh if self.plan.march else with_edges_at_kinks(statement, self.mesh, fields)
         if has_compared:
-            mesh = meshing.graded(mesh, singular_corners(statement, fields), _CORNER_CUTS)
+            mesh = meshing.graded(mesh, singular_corners(statement, fields, lasting=True), _CORNER_CUTS)
         return self.on(mesh)
 
     def graded_for_layers(self, point: Point) -> Self | None:

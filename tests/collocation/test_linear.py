@@ -6,6 +6,7 @@ import pytest
 from pdsl.numerics.banded import Band
 from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import factor_sparse
+from pdsl.solvers.collocation.corners import singular_corners
 
 
 def test_a_shuffled_ring_is_a_narrow_band():
@@ -33,3 +34,12 @@ def test_drift_too_strong_for_eigenvectors_is_solved_exactly():
     found = SeparableSolver(axes, offsets)(right, [np.empty((2, 0))] * 2)
     assert axes[1].coupling is not None
     assert operators[0] @ found + found @ operators[1].T + offsets[:, None, None] * found == pytest.approx(right)
+
+
+def test_layers_that_meet_in_a_corner_do_not_count_as_a_lasting_singularity():
+    keys = {"domain": {"x": [0, 1], "y": [0, 1], "t": [0, 0.3]}, "fields": "u", "equations": "u_t = laplace(u)"}
+    cooled = Problem(**keys, conditions=["u(x, y, 0) = 1", "dn(u) = -u/2 on boundary"]).solve(tol=1e-3)
+    assert not singular_corners(cooled.statement, cooled.fields, lasting=True)
+    sides = ["u(0, y, t) = 1", "u(x, 0, t) = 0", "u_x(1, y, t) = 0", "u_y(x, 1, t) = 0"]
+    torn = Problem(**keys, conditions=["u(x, y, 0) = 0", *sides]).solve(tol=3e-2)
+    assert singular_corners(torn.statement, torn.fields, lasting=True) == {"x": {0}, "y": {0}}
