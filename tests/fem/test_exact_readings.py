@@ -13,9 +13,9 @@ SQUARE = {"x": [0, 1], "y": [0, 1]}
 INSULATED = ["u_y(x, 0) = 0", "u_y(x, 1) = 0"]
 
 
-def solved(equations, conditions, domain=SQUARE, fields="u", **keys):
+def solved(equations, conditions, domain=SQUARE, fields="u", tol=1e-2, **keys):
     problem = Problem(domain=domain, fields=fields, equations=equations, conditions=conditions, **keys)
-    return problem.solve(FiniteElements(size=1.0), tol=1e-2)
+    return problem.solve(FiniteElements(size=1.0), tol=tol)
 
 
 def assert_reads(reading, true):
@@ -64,9 +64,15 @@ def test_a_field_without_derivatives_may_jump_where_a_coordinate_wraps_around():
 
 
 @pytest.mark.slow
-def test_an_integral_that_diverges_at_a_corner_says_so_beside_a_term_that_is_not_local():
-    solution = solved("laplace(u) = integral(u)", ["u(0, y) = 1", "u = 0 on box where x > 0"])
-    assert solution["integral(dn(u) on box where x <= 0)"].read().error == math.inf
+def test_a_named_flux_diverges_at_a_jump_in_the_data_also_beside_a_term_that_is_not_local():
+    equations = ["laplace(u) = integral(u)", "q = -u_x"]
+    solution = solved(equations, ["u(0, y) = 1", "u = 0 on box where x > 0"], fields=["u", "q"], tol=0.1)
+    assert solution["integral(q on box where x <= 0)"].read().error == math.inf
+
+
+def test_a_flux_can_be_integrated_over_a_surface_and_then_over_time():
+    solution = solved("u_t = laplace(u)", ["u(x, y, 0) = x^2", "u = x^2 + 2*t on box"], SQUARE | {"t": [0, 1]})
+    assert_reads(solution["integral(integral(dn(u) on box), t, 0, 1)"].read(), 2)
 
 
 @pytest.mark.slow

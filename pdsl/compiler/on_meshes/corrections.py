@@ -4,17 +4,19 @@ A consistent flux is one that is recovered from the weak form, and not from the 
 corner or edge (a ridge), a gradient grows like distance^(exponent - 1). The fan of a ridge is the cells around it.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.on_meshes.corners import singularities_of
 from pdsl.compiler.on_meshes.integrals import Corrections, MeshIntegral
-from pdsl.compiler.on_meshes.linearised import balances_of
+from pdsl.compiler.on_meshes.linearised import Balances, balances_of
 from pdsl.compiler.on_meshes.reactions import flux_correction
 from pdsl.compiler.on_meshes.values import MeshEvaluator
 from pdsl.fields.base import Floats
-from pdsl.language.statement import NEARNESS
-from pdsl.language.symbols import JetVariable
+from pdsl.language.statement import NEARNESS, TIME
+from pdsl.language.symbols import JetVariable, jet_variables
 from pdsl.numerics.mesh.reference import Indices
 
 _STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
@@ -31,9 +33,15 @@ def _of_fluxes(evaluator: MeshEvaluator, integral: MeshIntegral, degree: int) ->
 
 def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
     """Whether the integrand grows too fast toward a singular corner or a point source that its elements reach."""
-    if integral.level is not None:
+    statement = evaluator.statement
+    if integral.level is not None or not jet_variables(integral.integrand):
         return False
-    return _diverges_at_a_corner(evaluator, integral) or _diverges_at_a_source(evaluator, integral)
+    if (balances := balances_of(statement)) is None:
+        return False
+    if TIME in statement.domain and TIME not in evaluator.fixed:  # the integrand reads its fields at a time of its own
+        evaluator = replace(evaluator, fixed={**evaluator.fixed, TIME: np.array(statement.domain[TIME][1])})
+    integral = replace(integral, integrand=integral.integrand.xreplace(balances.definitions))
+    return _diverges_at_a_corner(evaluator, integral) or _diverges_at_a_source(evaluator, balances, integral)
 
 
 def _diverges_at_a_corner(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
@@ -52,11 +60,10 @@ def _diverges_at_a_corner(evaluator: MeshEvaluator, integral: MeshIntegral) -> b
     return bool((growth >= (1 if elements.are_facets else 2) - _MARGINAL).any())
 
 
-def _diverges_at_a_source(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
+def _diverges_at_a_source(evaluator: MeshEvaluator, balances: Balances, integral: MeshIntegral) -> bool:
     """At a source that fixes c coordinates a gradient grows like distance^(1 - c), and the volume like distance^c."""
     statement = evaluator.statement
-    balances = balances_of(statement)
-    if balances is None or integral.elements.are_facets:
+    if integral.elements.are_facets:
         return False
     lower, upper = (bounds[integral.elements.numbers] for bounds in evaluator.mesh.cell_bounds)
     hair = NEARNESS * max(map(statement.length, statement.space))

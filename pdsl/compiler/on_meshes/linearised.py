@@ -42,6 +42,7 @@ class Balances:
     sources: tuple[Expr, ...]
     pressures: tuple[str, ...]
     constraints: tuple[Expr, ...]
+    definitions: Mapping[Expr, Expr]  # of the fields that stand for formulas, as Darcy's velocity does for a gradient
     point_sources: tuple[tuple[str, Mapping[str, float]], ...]  # the field and the place of each, or of a line source
     has_all_sources: bool  # False if an impulse or an integral adds to `sources`, which then serve for nothing
 
@@ -91,7 +92,15 @@ def balances_of(statement: Statement) -> Balances | None:
     points = tuple((name, source.place) for name, own in plan.point_sources.items() for source in own)
     has_impulses = bool(points) or any(form.sheets for form in plan.forms.values())
     is_whole = plan.statement is statement and not has_impulses and all(map(can_be_read, sources))
-    return Balances(statement, plan.weight, fields, fluxes, sources, pressures, constraints, points, is_whole)
+    named = {JetVariable(name).symbol: plan.forms[name].source for name in plan.having(Role.POINTWISE)}
+    definitions = {
+        value: -residual.xreplace({value: S.Zero}) / slope
+        for value, residual in named.items()
+        if (slope := partial(residual, value)) != 0 and not slope.has(value) and can_be_read(residual)
+    }
+    return Balances(
+        statement, plan.weight, fields, fluxes, sources, pressures, constraints, definitions, points, is_whole
+    )
 
 
 def array_of(evaluator: MeshEvaluator, expressions: Sequence[object], where: MeshPoints | CellRule) -> Floats:
