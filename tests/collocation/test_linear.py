@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from pdsl import Problem
 from pdsl.numerics.banded import Band
 from pdsl.numerics.fast_diagonalisation import AxisOperator, SeparableSolver
 from pdsl.numerics.linear import factor_sparse
