@@ -21,6 +21,8 @@ from pdsl.language.symbols import If, jet_variables
 
 _MOST_INPUTS = 3  # of a screen, whose cost grows as a power of them
 _MOST_GAPS = 12  # of a screen along each input: a term that needs more is left to the check at the sites
+_BOXES_A_SITE = 4  # that a screen may search, beyond which the check at the sites costs less,
+_BOXES = (500, 20_000)  # and the least and the most in all
 _SHIFTS = np.array([0.0, 0.38, 0.71])  # of a gap; no narrow peak lies on a node of all three grids
 _RESERVE = 2.0  # by which a screen's gaps exceed the present ones, so that it serves later steps too
 
@@ -108,26 +110,29 @@ class Screen:
         """
         if len(inputs) > _MOST_INPUTS:
             return False
-        if self._pause:
-            self._pause -= 1
-            return False
         least, most, gap = np.array([_extent(np.asarray(part)) for part in inputs]).T
         least, most = least - gap / 2, most + gap / 2  # crests between nodes, and the ends of cells
         if (old := self._cleared) is not None and np.all((old[0] <= least) & (most <= old[1]) & (gap <= old[2])):
+            self._failures = self._pause = 0
             return True
+        if self._pause:
+            self._pause -= 1
+            return False
         gap = np.maximum(_RESERVE * gap, (most - least) / _MOST_GAPS)
         least, most = least - gap / 2, most + gap / 2
-        if np.isfinite(gap).all() and not self._hides(least, most, gap):
-            self._cleared, self._failures = np.array([least, most, gap]), 0
-            return True
-        self._failures += 1
+        boxes = int(np.clip(_BOXES_A_SITE * max(map(np.size, inputs)), *_BOXES))
+        is_clear = bool(np.isfinite(gap).all()) and not self._hides(least, most, gap, boxes)
+        if is_clear:
+            self._cleared = np.array([least, most, gap])
+        # For few sites a screen pays only if it serves again, so until then it counts as a failure.
+        self._failures = 0 if is_clear and boxes > _BOXES[0] else self._failures + 1
         self._pause = 2**self._failures - 1
-        return False
+        return is_clear
 
-    def _hides(self, least: Array, most: Array, gap: Array) -> bool:
+    def _hides(self, least: Array, most: Array, gap: Array, boxes: int) -> bool:
         """Whether a term may peak, or has no value, on a grid of inputs from `least` to `most` in steps of `gap`.
 
-        Each argument has an entry for each input. The grid is tried at each of the `_SHIFTS`.
+        Those three have an entry for each input. The grid is tried at each of the `_SHIFTS`, with so many `boxes`.
         """
         values, positions = [], dict[int, Array]()
         for axis, (low, high, step) in enumerate(zip(least, most, gap), 1):
@@ -139,7 +144,7 @@ class Screen:
         with np.errstate(all="ignore"):
             if not all(np.isfinite(part).all() for part in self._terms.kernel(*values)):
                 return True
-        return bool(positions) and bool(self._terms.check.hidden(values, positions).any())
+        return bool(positions) and bool(self._terms.check.hidden(values, positions, most_boxes=boxes).any())
 
 
 def _extent(values: Array) -> tuple[float, float, float]:

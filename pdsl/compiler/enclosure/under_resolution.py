@@ -93,13 +93,18 @@ class ResolutionCheck:
         return bool(self._watched)
 
     def hidden(
-        self, values: Sequence[Array], positions: Mapping[int, Array], parameters: Mapping[str, Array] | None = None
+        self,
+        values: Sequence[Array],
+        positions: Mapping[int, Array],
+        parameters: Mapping[str, Array] | None = None,
+        most_boxes: int | None = None,
     ) -> Flags:
         """Flags the gaps that hide something.
 
         `values` are the inputs at the nodes, as numpy arrays that broadcast, as `parameters` do. `positions` gives
         the nodes' places, in order, along each array axis to look along; other axes hold independent cases, such as
         cells or runs. The result has one entry less along those axes. With several, a gap is a box between nodes.
+        `most_boxes` replaces the usual limit on the search, after which what is still in doubt is flagged.
         """
         with np.errstate(all="ignore"):
             computed = self._at_nodes(*values, parameters=parameters)
@@ -122,7 +127,7 @@ class ResolutionCheck:
             doubtful = np.asarray(self._beyond(bounds, room.lower, room.upper).any(axis=0))
             if doubtful.any():
                 gaps = _Gaps.chosen(np.nonzero(doubtful), inputs, bulges, axes, room, _corner(varied, shape, axes))
-                doubtful[doubtful] = self._search(gaps)
+                doubtful[doubtful] = self._search(gaps, most_boxes)
         return doubtful
 
     def _beyond(self, bounds: Sequence[Interval], least: Floats, most: Floats) -> Flags:
@@ -140,7 +145,7 @@ class ResolutionCheck:
         np.logical_or.at(found, self._divides[0], flags[self._divides[1]])
         return found
 
-    def _search(self, gaps: "_Gaps") -> Flags:
+    def _search(self, gaps: "_Gaps", most_boxes: int | None) -> Flags:
         """Bisects the gaps that one enclosure did not clear. Flags those with a finite peak, or still in doubt."""
         count = gaps.room.lower.shape[1]
         dimensions = len(gaps.bulges)
@@ -185,7 +190,7 @@ class ResolutionCheck:
 
         whole = Boxes.of(-np.ones((count, dimensions)), np.ones((count, dimensions)))
         parts = _PARTS.get(dimensions, 2)
-        most = _BOXES + _BOXES_PER_GAP * count
+        most = most_boxes or _BOXES + _BOXES_PER_GAP * count
         leaves = bisect(whole, examine, smallest=_NARROWEST, parts=parts, most=most)
         if len(left := Boxes.joined([leaves.narrowest, leaves.abandoned])):
             bounds, unbounded = enclosed(left)
