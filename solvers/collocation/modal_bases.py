@@ -8,9 +8,10 @@ of a change of the state that meets the constraints with no data, as (fields, *m
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import reduce
 from math import prod
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import scipy  # which loads scipy.fft, slow to import, when it is first used
@@ -20,6 +21,7 @@ from pdsl.compiler.grid.system import GridEquations
 from pdsl.compiler.point import Point
 from pdsl.fields.base import Floats
 from pdsl.language.symbols import JetVariable
+from pdsl.numerics.cores import thread_count
 from pdsl.numerics.stencils import along
 from pdsl.solvers.collocation.linearisation import CollocationJacobian
 from pdsl.solvers.collocation.preconditioners import SeparableField, all_modes
@@ -29,6 +31,7 @@ Array = Any
 _EXACT_SPREAD = 1 + 1e-12  # of coefficients that are constant but for rounding
 _WORST_CONDITION = 10.0  # of an axis's eigenvectors. They are orthogonal if its operator is self-adjoint.
 _EIGENVALUE_ROUNDING = 1e-14  # of the largest eigenvalue: what a dense eigensolver may leave in all the others
+_THREADED_NODES = 50_000  # of a field, from which a transform outlasts the waking of a thread
 _INSTANT = 1e-30  # of the quickest mode's time: an implicit step so short moves nothing but what constraints fix
 
 
@@ -47,6 +50,7 @@ class FourierBasis:
         self._names = list(system.shapes)
         self._shape = system.shapes[self._names[0]]
         self._axes = tuple(range(-len(self._shape), 0))
+        self._workers = thread_count() if prod(self._shape) >= _THREADED_NODES else 1
         self._symbols: dict[tuple[str, ...], Array] = {}
         eigenvalues = np.zeros((len(self._names), *self._symbol(()).shape), complex)
         for jet, coefficient in stiff.items():
@@ -64,7 +68,9 @@ class FourierBasis:
 
     def to_modes(self, values: Floats) -> Array:
         """The modes of values at the sites, which are (fields, *sites)."""
-        return scipy.fft.rfftn(values, axes=self._axes, norm="forward").view(self.eigenvalues.dtype)
+        return scipy.fft.rfftn(values, axes=self._axes, norm="forward", workers=self._workers).view(
+            self.eigenvalues.dtype
+        )
 
     def at_sites(self, modes: Array, jet: JetVariable) -> Floats:
         """A jet variable's values at the sites."""
@@ -78,8 +84,8 @@ class FourierBasis:
     def _synthesis(self, modes: Array) -> Floats:
         """The inverse transform. Axis by axis, it spares the copy that scipy's `irfftn` makes."""
         for number, axis in enumerate(self._axes[:-1]):
-            modes = scipy.fft.ifft(modes, axis=axis, norm="forward", overwrite_x=number > 0)
-        return np.asarray(scipy.fft.irfft(modes, self._shape[-1], norm="forward"))
+            modes = scipy.fft.ifft(modes, axis=axis, norm="forward", overwrite_x=number > 0, workers=self._workers)
+        return np.asarray(scipy.fft.irfft(modes, self._shape[-1], norm="forward", workers=self._workers))
 
     def norm_of(self, jet: JetVariable) -> float:
         """The most by which this derivative magnifies a change of its field."""
@@ -109,17 +115,28 @@ class SeparableBasis:
             self._fields[name] = SeparableField(jacobian, name, terms)
         if not all(map(self._is_exact, self._fields.values())):
             raise np.linalg.LinAlgError("the operator is not a self-adjoint sum along the axes")
-        self.eigenvalues = np.array(
-            [-sum(np.ix_(*(axis.values for axis in field.axes))) / field.offsets[1] for field in self._fields.values()]
-        )
+        eigenvalues = []
+        self._to_modes: dict[str, list[Floats]] = {}
+        self._to_nodes: dict[str, list[Floats]] = {}
+        for name, field in self._fields.items():
+            axes = [(axis, np.argsort(np.abs(axis.values))) for axis in field.axes]  # the slowest modes come first
+            eigenvalues.append(-sum(np.ix_(*(axis.values[order] for axis, order in axes))) / field.offsets[1])
+            self._to_modes[name] = [axis.to_modes[order] for axis, order in axes]
+            self._to_nodes[name] = [axis.to_nodes[:, : axis.inner] @ axis.from_modes[:, order] for axis, order in axes]
+        self.eigenvalues = np.array(eigenvalues)
         self.eigenvalue_error = _EIGENVALUE_ROUNDING * float(np.abs(self.eigenvalues).max())
         self.unit = prod(map(system.plan.statement.length, system.plan.grid)) ** -0.5
         self._numbers = {name: number for number, name in enumerate(self._fields)}
-        self._to_nodes = {
-            name: [axis.to_nodes[:, : axis.inner] @ axis.from_modes for axis in field.axes]
-            for name, field in self._fields.items()
-        }
         self._to_sites: dict[JetVariable, list[Floats]] = {}
+
+    def truncated(self, counts: Sequence[int]) -> Self:
+        """The basis of only so many of the slowest modes along each axis."""
+        part = copy(self)
+        part.eigenvalues = self.eigenvalues[:, *map(slice, counts)]
+        part._to_modes = {name: [m[:count] for m, count in zip(own, counts)] for name, own in self._to_modes.items()}
+        part._to_nodes = {name: [m[:, :count] for m, count in zip(own, counts)] for name, own in self._to_nodes.items()}
+        part._to_sites = {}
+        return part
 
     def _is_exact(self, field: SeparableField) -> bool:
         """Whether the field's operator is diagonal in its axes' eigenvectors, and those lose few digits."""
@@ -141,8 +158,7 @@ class SeparableBasis:
 
     def to_modes(self, values: Floats) -> Array:
         """The modes of values at the sites, which are (fields, *sites)."""
-        fields = zip(self._fields.values(), values)
-        return np.array([_along_each([axis.to_modes for axis in field.axes], own) for field, own in fields])
+        return np.array([_along_each(*pair) for pair in zip(self._to_modes.values(), values)])
 
     def at_sites(self, modes: Array, jet: JetVariable) -> Floats:
         """A jet variable's values at the sites."""
@@ -154,8 +170,8 @@ class SeparableBasis:
 
     def norm_of(self, jet: JetVariable) -> float:
         """About the most by which this derivative magnifies a change of its field: that for its worst mode."""
-        axes = zip(self._system.plan.grid, self._fields[jet.field].axes, self._matrices(jet))
-        factors = [np.linalg.norm(axis.to_modes @ matrix, axis=0).max() for c, axis, matrix in axes if jet.order(c)]
+        axes = zip(self._system.plan.grid, self._to_modes[jet.field], self._matrices(jet))
+        factors = [np.linalg.norm(to_modes @ matrix, axis=0).max() for c, to_modes, matrix in axes if jet.order(c)]
         return float(prod(factors))
 
     def constrained(self, point: Point) -> Floats:

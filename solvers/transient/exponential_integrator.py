@@ -15,6 +15,7 @@ settings. Its `target` is the relative error that it aims at. A step's increment
 
 from collections.abc import Sequence
 from math import ceil
+from operator import le
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -43,6 +44,8 @@ _SHORTER = 1.35  # from one pass to the next, which halves the error even where 
 _SAFETY = 0.85  # aims below the tolerance, so that few substeps are rejected
 _CHANGE = (0.2, 3.0)  # the least and the most factor by which one estimate may change the substeps
 _RECOVERY = 1.5  # of the substeps, with each step that is left to Radau's method, so that they are tried again
+_SLAVED_SHARE = 0.2  # of the tolerance, for the modes beyond those that the next step keeps, since it may need more
+_MODE_TRIES = 3  # of a step: with the modes that the last one needed, with those that this shows, and with all
 _EIGENVALUE_SHARE = 0.1  # of the target, for what the rounding of the eigenvalues does over the whole span
 # What one stage of Newton's iteration costs, in substeps. It is measured, and rises with the reactions' variation.
 _NEWTON_COST = 2.0
@@ -65,6 +68,22 @@ class SemilinearEquations(Protocol):
 
     def start_from(self, point: Point, is_constrained: bool) -> Floats:
         """Measures changes from this state, once it meets the conditions on the boundary. Returns it as it then is."""
+
+    def keep(self, counts: Sequence[int], radius: float, step: float) -> None:
+        """Has substeps work on at least so many modes along each axis, which are the active ones, or else on all."""
+
+    @property
+    def slaved_waves(self) -> Floats:
+        """Along each axis, the fewest waves across the domain in a mode that is not active."""
+
+    def radius_if_freed(self, point: Point, step: float) -> float | None:
+        """The spectral radius of the derivative of N at these states, if a mode that is not active might grow there."""
+
+    def completed(self, time: float, elapsed: float, modes: Array) -> Array:
+        """All modes of a change, given the active ones."""
+
+    def modes_needed(self, changes: Sequence[Array], allowed: Floats) -> list[int]:
+        """Along each axis, how many modes hold these changes to within each field's `allowed` RMS."""
 
     def no_change(self) -> Array: ...
 
@@ -110,6 +129,8 @@ class ExponentialIntegrator(RadauIntegrator):
         self._is_sudden: bool | None = None  # whether the state at the last break broke a constraint, if that is known
         self._accurate = np.inf  # the substep that the last estimate of the error allows
         self._count = 0  # of this attempt's substeps
+        self._modes_needed: list[int] = []  # of the modes along each axis that the next step needs, if that is known
+        self._slaved_waves = np.full(len(level.plan.grid), np.inf)  # the fewest so far, along each axis
         self._equations: SemilinearEquations | None = None
         self._mesh: Discretisation | None = None  # that `_equations` are on
         self._mesh_since = 0.0
@@ -166,8 +187,23 @@ class ExponentialIntegrator(RadauIntegrator):
         start = equations.start_from(point, is_constrained=now.last is not None and now.clock.time != self._mesh_since)
         if now.last is None:
             self._is_sudden = bool((self.system.norms(start - state) > self._allowed()).any())
-        changes = self._changes(equations, step, limit, affordable, sorted(times))
-        return None if changes is None else changes + (start - now.start[0])
+        allowed = self._allowed()
+        watched = [self.method.stages // 2, -1]  # the stages at which modes that are not active must still be damped
+        watched_times = self.stepper.times(now.clock, step, self.method.fractions[watched])
+        for tries_left in reversed(range(_MODE_TRIES)):
+            equations.keep(self._modes_needed if tries_left and not self.safeguards.all_modes else [], radius, step)
+            if (modes := self._changes(equations, step, limit, affordable, sorted(times))) is None:
+                return None
+            changes = np.array(list(map(equations.at_nodes, modes)))
+            self._modes_needed = equations.modes_needed(modes, _SLAVED_SHARE * allowed)
+            states = start + changes[watched]
+            if risen := equations.radius_if_freed(Point([states, np.zeros_like(states)], watched_times), step):
+                radius = risen
+            elif all(map(le, equations.modes_needed(modes, allowed), equations.index.shape[1:])):
+                break
+        self._slaved_waves = np.minimum(self._slaved_waves, equations.slaved_waves)
+        changes += start - now.start[0]
+        return changes
 
     def _semilinear(self, point: Point) -> SemilinearEquations | None:
         """The semilinear form on the present mesh, if there is one and its eigenvalues are accurate enough."""
@@ -196,25 +232,28 @@ class ExponentialIntegrator(RadauIntegrator):
 
     def _changes(
         self, equations: SemilinearEquations, step: float, limit: float, affordable: float, bounds: list[float]
-    ) -> Floats | None:
-        """The change of the state at each stage, by substeps no longer than `limit`. None once those prove too many.
+    ) -> list[Array] | None:
+        """The modes of the change at each stage, by substeps no longer than `limit`. None once those prove too many.
 
         `bounds` are the least and the greatest time that lie on this step's side of any jump in the data.
         """
 
+        def time_after(elapsed: float) -> float:
+            return min(max(self.now.clock.time + elapsed, bounds[0]), bounds[1])
+
         def remainder(elapsed: float, modes: Array) -> Array:
-            return equations.remainder(min(max(self.now.clock.time + elapsed, bounds[0]), bounds[1]), modes)
+            return equations.remainder(time_after(elapsed), modes)
 
         allowed = self._allowed()
         share = _LATER_SHARE if self._follows_substeps else _FIRST_SHARE
         eigenvalues = equations.eigenvalues
         modes = equations.no_change()
         first = remainder(0.0, modes)
-        changes = np.empty((self.method.stages, self.system.size))
+        changes = []
         elapsed = 0.0
         self.substep = 0.0
         self._count = 0
-        for change, stage in zip(changes, (step * self.method.fractions).tolist()):
+        for stage in (step * self.method.fractions).tolist():
             left = 0  # equal substeps to the stage. It is zero where their length is to be chosen.
             while elapsed != stage:
                 if not left:
@@ -232,7 +271,7 @@ class ExponentialIntegrator(RadauIntegrator):
                     elapsed = stage - left * substep.step
                 else:
                     left = 0
-            change[:] = equations.at_nodes(modes)
+            changes.append(equations.completed(time_after(stage), stage, modes))
         return changes
 
     def _tick(self, elapsed: float) -> None:
@@ -277,16 +316,20 @@ class ExponentialIntegrator(RadauIntegrator):
             super()._count_held_back(is_held_back)
 
     def _accept(self, stop: float, increments: Floats, values: Floats) -> None:
+        assert self.growth
+        self.growth.check_slaved(self.system, self._slaved_waves)
         super()._accept(stop, increments, values)
         self.substeps.append((self.now.clock.time, self.substep, self._count))
 
     def _saved(self) -> dict[str, Any]:
         accurate = self._accurate if self._accurate < np.inf else None
         own = {"substeps": np.reshape(self.substeps, (-1, 3)), "accurate_substep": accurate, "sudden": self._is_sudden}
-        return super()._saved() | own
+        return super()._saved() | own | {"active_modes": self._modes_needed, "slaved_waves": self._slaved_waves}
 
     def _restore(self, saved: Work) -> None:
         super()._restore(saved)
         self.substeps = [(end, longest, int(count)) for end, longest, count in saved.get("substeps", ())]
         self._accurate = saved.get("accurate_substep") or np.inf
         self._is_sudden = saved.get("sudden")
+        self._slaved_waves = saved.get("slaved_waves", self._slaved_waves)
+        self._modes_needed = list(saved.get("active_modes", ()))

@@ -249,6 +249,12 @@ class GrowthMonitor:
         if names - set(known := self._safeguards.regrowing):
             raise RepeatMarch(system, replace(self._safeguards, regrowing=tuple(sorted({*known, *names}))))
 
+    def check_slaved(self, system: Discretisation, waves: Floats) -> None:
+        """Raises RepeatMarch if a wave has grown whose decay, from so many `waves` along each axis, was only rough."""
+        for along, least in zip(self._directions.T, waves):
+            if (self.most[along != 0][:, least <= WAVES] > SIGNIFICANT).any():
+                raise RepeatMarch(system, replace(self._safeguards, all_modes=True))
+
     def _resolving(self, system: Discretisation) -> Discretisation:
         """The equations on a mesh that resolves the waves which have grown. It is `system` itself if that does."""
         grid = self._level.plan.grid

@@ -29,6 +29,7 @@ class Safeguards:
     kinks: bool = False  # whether steps of ODEs end at the kinks of abs, min and max
     gradual: bool = False  # whether sudden conditions are brought in gradually, and young layers resolved
     waves: float = 0.0  # across the domain, that the grid must resolve everywhere, since ripples grow ahead of a front
+    all_modes: bool = False  # whether substeps follow even the damped modes, since one of those grows at some time
     dispersive: bool = False  # whether short waves spread undamped, so that what an early mesh drops is never made good
 
     def saved(self) -> Work:

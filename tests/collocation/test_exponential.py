@@ -7,8 +7,11 @@ import pytest
 
 from pdsl import ConvergenceError, Problem
 from pdsl.numerics.exponential import ExponentialStep, phi_functions
+from pdsl.solvers.collocation.modal_bases import SeparableBasis
+from pdsl.solvers.collocation.slaved_modes import active_shape, stay_slaved
 from pdsl.solvers.transient import exponential_integrator
 from pdsl.solvers.transient.history import History
+from pdsl.solvers.transient.safeguards import RepeatMarch
 
 SQUARE = {"x": [0, 1], "y": [0, 1], "t": [0, 1]}
 CIRCLE = {"x": [0, "2*pi"], "t": [0, 12]}
@@ -193,3 +196,50 @@ def test_the_second_pass_is_finer_than_the_first_at_every_time(monkeypatch):
     first, second = map(sizes, meshes[:2])
     assert (second >= 1.2 * first).all()
     assert second[0] < first[-1]
+
+
+@pytest.fixture
+def truncations(monkeypatch):
+    """The numbers of modes that substeps have been confined to."""
+    counts = []
+    truncate = SeparableBasis.truncated
+    monkeypatch.setattr(SeparableBasis, "truncated", lambda basis, kept: counts.append(kept) or truncate(basis, kept))
+    return counts
+
+
+def test_slaved_modes_become_active_when_a_source_drives_them(truncations):
+    solution = Problem(
+        domain={"x": [0, "pi"], "t": [0, 1]},
+        fields="u",
+        define={"U": "cos(x)*exp(-t) + 0.1*cos(14*x)*exp(-100*(t - 0.6)^2)"},
+        equations="u_t - u_xx + u^3 = diff(U, t) - diff(U, x, 2) + U^3",
+        conditions=["u(x, 0) = U(x, 0)", "dn(u) = 0 on boundary"],
+        exact={"u": "U"},
+    ).solve("fd")
+    assert min(truncations) < (14,) < max(truncations)
+    assert solution.true_error < 1e-4
+
+
+def test_a_slaved_mode_is_freed_when_the_reaction_rises_within_a_step():
+    eigenvalues = -(np.arange(10.0)[None] ** 2)
+    shape = active_shape(eigenvalues, radius=4.0, counts=[1])
+    assert shape == (4,)
+    assert stay_slaved(eigenvalues, 4.0, shape)
+    assert not stay_slaved(eigenvalues, 16.0, shape)
+
+
+@pytest.mark.slow
+def test_a_seed_that_fades_while_it_is_slaved_and_then_returns(monkeypatch):
+    repeats = []
+    make = RepeatMarch.__init__
+    monkeypatch.setattr(RepeatMarch, "__init__", lambda *parts: repeats.append(parts[-1]) or make(*parts))
+    solution = Problem(
+        domain={"x": [0, "pi"], "t": [0, 1.6]},
+        fields="u",
+        define={"B": "sin(x)*exp(-t)", "U": "B + 1e-5*sin(8*x)*exp(t^5 - 2*t)"},
+        equations="u_t = (u_xx + B)/32 - B + 5*t^4*(u - B) + 0.01*(u^2 - U^2)",
+        conditions=["u(x, 0) = U(x, 0)", "u = 0 on boundary"],
+        exact={"u": "U"},
+    ).solve("fd", tol=1e-3)
+    assert solution.true_error < 1e-3
+    assert repeats[-1].all_modes
