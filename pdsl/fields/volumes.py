@@ -17,14 +17,15 @@ from pdsl.fields.base import Field, Floats, Record
 _TIME = "t"
 _CHUNK = 200_000  # points at once, so that the temporary arrays stay small
 _MOST_TIMES = 512  # breaks: readings sample each interval several times, and so still meet every step or two
+_ROUGH_INTERVALS = 3  # beside a rough side. The error of their slopes falls about thirty times from each to the next.
 _REACH_IN_TIME = 0.01  # of the span, over which a second derivative in time is differenced
 
 
 class VolumeField(Field):
     """`nodes` has an array for each coordinate, which for time holds all that any node has kept.
 
-    With `has_rough_sides`, the values on the sides were made from the nearest cell's alone. They are then right to the
-    first order, but the slope between the two is not, so that of the next interval stands in for it.
+    With `has_rough_sides`, the scheme is of the first order beside the sides. The slopes there are then wrong however
+    fine the grid is, so those a few cells further in stand in for them.
     """
 
     kind = "volumes"
@@ -85,8 +86,9 @@ class VolumeField(Field):
 
     def _sloped(self, axis: int) -> tuple[int, int]:
         """The first and the last interval of an axis whose slopes mean something."""
-        skipped = int(self.has_rough_sides and axis != self._time)
-        return skipped, len(self.nodes[axis]) - 2 - skipped
+        last = len(self.nodes[axis]) - 2
+        skipped = min(_ROUGH_INTERVALS, last // 3) if self.has_rough_sides and axis != self._time else 0
+        return skipped, last - skipped
 
     def _interpolated(self, points: Sequence[Floats], derivative: tuple[str, ...]) -> Floats:
         """A derivative of at most the first order along each coordinate."""

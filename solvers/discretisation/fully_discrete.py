@@ -53,6 +53,10 @@ class FullyDiscreteScheme(BaseDiscretisation):
     def refined_by(self, ratio: float, scales: Mapping[str, float]) -> Self:
         """With cells and steps that are about so many times smaller. `scales` are those that a pass has shown."""
 
+    def for_pass(self, may_be_last: bool) -> Self:
+        """The scheme for a pass that is expected to meet tol, or for one on the way there."""
+        return self
+
     @abstractmethod
     def at_values(self, statement: Statement) -> Self:
         """On the same grid, a statement that differs only in its parameters' values. Faces may follow its jumps."""

@@ -34,6 +34,8 @@ _ORDER_AT_A_CONTACT = 0.8  # the most for linear waves, whose jumps spread over 
 # Of tol: how far the record of an explicit pass may be from its values, along one axis and along more. There a curved
 # shock leaves ripples, which a closer record would spend most of the time and the memory on.
 _RECORDED = (0.04, 0.2)
+# Times that, for a pass before the last. If two records were equally rough, their difference would not show it.
+_EARLIER_SLACK = (4.0, 2.0)
 _PILOTS = 2  # of an implicit scheme, each on a grid that the last has graded
 _EVEN_SHARE = 0.25  # of the cells of a graded axis, which are spread evenly
 _GRADING_TIMES = 24
@@ -63,7 +65,7 @@ class CellAverages(FullyDiscreteScheme):
     """Balance laws on a grid that has `refinement` times the first one's `counts` of cells.
 
     `compiled` and `memory_gb` are the options of `FiniteVolumes`. `scales` has those of the fields, once a pass has
-    shown them.
+    shown them. `slack` is a factor on the error that the record may add.
     """
 
     form: ConservationForm
@@ -74,6 +76,7 @@ class CellAverages(FullyDiscreteScheme):
     refinement: float = 1.0
     gradings: Sequence[Floats] | None = None
     scales: Mapping[str, float] = field(default_factory=dict)
+    slack: float = 1.0
 
     @property
     def statement(self) -> Statement:
@@ -119,7 +122,7 @@ class CellAverages(FullyDiscreteScheme):
         bytes_a_cell = len(loops.program.arrays) * _BYTES_A_CELL["implicit" if form.has_diffusion else "explicit"]
         if (needed := bytes_a_cell * self.size / len(form.laws) / 1e9) > self.memory_gb:
             raise Stalled(f"A finer grid would need {needed:.3g} GB, beyond its {self.memory_gb:.3g}.")
-        allowances = {name: self._recorded * self.scales.get(name, 0.0) for name in form.fields}
+        allowances = {name: self.slack * self._recorded * self.scales.get(name, 0.0) for name in form.fields}
         settings = PassSettings(
             self.grid, self.refinement, allowances, self.scales, task, self.compiled, self.memory_gb
         )
@@ -136,6 +139,11 @@ class CellAverages(FullyDiscreteScheme):
         """Refines to a whole multiple of half the first grid, which keeps faces at round places."""
         return replace(self, refinement=math.ceil(2 * ratio * self.refinement) / 2, scales=scales or self.scales)
 
+    def for_pass(self, may_be_last: bool) -> Self:
+        """A pass that may be the last keeps a closer record than the one before it."""
+        earlier = _EARLIER_SLACK[len(self.counts) > 1]
+        return replace(self, slack=self.slack / earlier if may_be_last else earlier)
+
     def at_values(self, statement: Statement) -> Self:
         """A grading is stretched with its axis, if the values move that one's ends."""
         gradings = self.gradings and [
@@ -145,7 +153,7 @@ class CellAverages(FullyDiscreteScheme):
         return replace(self, form=conservation_form(statement), gradings=gradings)
 
     def saved(self) -> Work:
-        return {"refinement": self.refinement, "gradings": self.gradings, "scales": self.scales}
+        return {"refinement": self.refinement, "gradings": self.gradings, "scales": self.scales, "slack": self.slack}
 
     def restored(self, saved: Work) -> Self:
         return replace(self, **saved)

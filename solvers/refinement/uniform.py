@@ -79,10 +79,12 @@ class UniformRefinement(Refinement[SchemeResult, Candidate]):
         """Refines by the first of as few equal ratios as should reach tol. A failed audit asks for the least."""
         ratio, most = RATIOS[self.axes]
         estimator = self.estimator
+        may_be_last = bool(estimator.changes)
         if self.task.tol < estimator.estimate < math.inf:
             needed = (estimator.estimate / (_AIM * self.task.tol)) ** (1 / max(estimator.order, _LEAST_PLANNED_ORDER))
+            may_be_last = needed <= most
             ratio = max(needed ** (1 / math.ceil(math.log(needed) / math.log(most))), ratio)
-        self.scheme = self.scheme.refined_by(ratio, self.estimator.scales)
+        self.scheme = self.scheme.refined_by(ratio, self.estimator.scales).for_pass(may_be_last)
 
     def until_estimated(self) -> Candidate:
         """The first candidate whose estimate is within tol, with no driver and no audit. `scheme` is then its own."""

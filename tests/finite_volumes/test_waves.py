@@ -257,3 +257,18 @@ def test_a_plucked_string_has_its_slope_at_the_bridge():
     assert solution["u_xx"](x=0, t=0.6) == approx(0, abs=0.1)
     reading = solution["integral(u_x(0, t)^2, t, 0, 1)"].read()
     assert reading.value == approx(0.2 * 25 + 0.8 * 1.25**2, abs=1.5 * reading.error) and reading.error < 1
+
+
+def test_slopes_at_the_sides_and_faint_rates_are_within_their_errors():
+    conditions = ["u(x, 0) = 0", "u(0, t) = 1 + 0.002*sin(60*t)"]
+    solution = problem("u_t + 2*u_x = 0", conditions, x=(0, 1)).solve("fv", tol=1e-2)
+    rate = solution["u_t"].read(x=0, t=np.pi / 6)
+    assert rate.value == approx(0.12, abs=rate.error)
+    decaying = problem("u_t + 2*u_x = -u", ["u(x, 0) = 0", "u(0, t) = 1"], x=(0, 1)).solve("fv", tol=1e-2)
+    assert decaying["u_x"](x=[0, 1], t=0.9) == approx(-np.exp([0, -0.5]) / 2, rel=0.01)
+
+
+def test_the_slope_of_a_shock_has_no_finite_error():
+    solution = problem("u_t + u*u_x = 0", ["u(x, 0) = if(x < 0, 1, 0)", "u(-1, t) = 1"]).solve(tol=1e-2)
+    assert solution["abs(u_x)"].max(t=1).error == solution["integral(u_x^2)"].read(t=1).error == np.inf
+    assert solution["integral(abs(u_x))"].read(t=1).error < 0.01

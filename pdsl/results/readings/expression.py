@@ -37,13 +37,14 @@ from pdsl.results.readings.crossings import find_crossings, root_errors
 from pdsl.results.readings.extremes import Maximum, highest
 from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
 from pdsl.results.readings.fronts import crossing_spread, extreme_error
-from pdsl.results.readings.local_error import local_error, may_be_zero
+from pdsl.results.readings.local_error import grows_at_a_jump, local_error, may_be_zero
 from pdsl.results.readings.mesh_extremes import highest_elsewhere, highest_on_mesh
 from pdsl.results.readings.propagation import perturbed_values, standard_error
 from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import Fields, masked_values, mesh_of
 
+_DIVERGES = "It does not converge as the solution is refined: it is singular, or too near to where it is."
 _OVERSHOOT = 10  # times its estimated error, by which a value that stays within a table may seem to leave it
 
 
@@ -244,7 +245,7 @@ class SolvedExpression:
         if self.solution.fit and np.isfinite(self._solver_error(place)):
             return "It has no value at nearby values of the unknowns, so their errors cannot be carried into it."
         if self.solution.companion:
-            return "It does not converge as the solution is refined: it is singular, or too near to where it is."
+            return _DIVERGES
         return ""
 
     def _extreme_on_mesh(self, sign: int, section: Section) -> Reading:
@@ -321,6 +322,8 @@ class SolvedExpression:
         reading = self._peak(sign, section, place)
         if section.free and self._has_fronts and self.solution.companion:
             rival = greatest(replace(section, fields=self.solution.companion))[1]
+            if grows_at_a_jump(self.solution, section.expression, section.points(summit.place), rival):
+                return replace(reading, error=np.inf, note=_DIVERGES)
             error = extreme_error(
                 self.solution, section, summit.place, rival, lambda p: self.error(**section.points(p))
             )

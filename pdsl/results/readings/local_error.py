@@ -29,6 +29,7 @@ from pdsl.results.sampling import Fields, cell_widths, masked_values, read_value
 
 _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
+_GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
@@ -41,9 +42,14 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
     statement = solution.statement
     values = masked_values(statement, expression, solution.fields, points)
     error = smooth_error(solution, expression, points, values)
-    # The error of finite volumes at a singular point is in `front_error`, and does not extrapolate.
-    if solution.companion is None or not values.size or any(map(is_in_absolute_norm, solution.fields.values())):
+    if solution.companion is None or not values.size:
         return error
+    # The error of finite volumes at a singular point is in `front_error`, and does not extrapolate.
+    if any(map(is_in_absolute_norm, solution.fields.values())):
+        if not (nonlocal_terms(expression) and any(jet.derivative for jet in jet_variables(expression))):
+            return error
+        theirs = read_values(statement, expression, solution.companion, points)
+        return np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, error)
     with np.errstate(invalid="ignore"):
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
@@ -95,6 +101,26 @@ def smooth_error(
             moved = expression.xreplace({part: part + report.eigenvalue_error})
             error += np.abs(read_values(statement, moved, fields, points) - values)
     return error
+
+
+def grows_at_a_jump(
+    solution: SolutionData, expression: Expr, points: Mapping[str, Floats], theirs: Floats | float
+) -> Flags:
+    """Where a reading of derivatives has outgrown the companion's, `theirs`, as the slope of a smeared jump does.
+
+    Growth that an error of tol in the derivatives would explain does not count, since noise may grow too.
+    """
+    statement = solution.statement
+    fields = solution.fields
+    slopes = [jet for jet in jet_variables(expression) if jet.derivative]
+    ours = read_values(statement, expression, fields, points)
+    is_growing = np.asarray(np.abs(ours) > _GROWTH * np.abs(theirs)) & bool(slopes)
+    if not is_growing.any():
+        return is_growing
+    report = solution.report
+    raised = {jet.symbol: jet.symbol + report.tol * _size(solution.shown, fields, report, jet) for jet in slopes}
+    noise = np.abs(read_values(statement, expression.xreplace(raised), fields, points) - ours)
+    return np.asarray(is_growing & (np.abs(ours - theirs) > _LATITUDE * noise))
 
 
 def _eigenvalue_parts(statement: Statement, expression: Expr) -> list[Expr]:
