@@ -133,3 +133,14 @@ def test_the_error_of_quadrature_counts(known):
     solution = known({"x": [0, 1]}, {"u": "x"}, gap="0")
     volume = solution["integral(integral(integral(if(a + b + c < 0.9, 1, 0), a, 0, 1), b, 0, 1), c, 0, 1)"].read()
     assert abs(volume.value - 0.9**3 / 6) <= volume.error < 1e-3
+
+
+def test_a_switch_on_which_the_solution_rests_is_read_with_its_doubt():
+    equations = ["v' = 0.5 - sign(v)", "Q' = sign(v)"]
+    problem = pdsl.Problem(
+        domain={"t": [0, 2]}, fields=["v", "Q"], equations=equations, conditions=["v(0) = 0.5", "Q(0) = 0"]
+    )
+    solution = problem.solve()
+    impulse = solution["integral(sign(v), t, 0, 2)"].read()
+    assert abs(impulse.value - 1.5) < impulse.error
+    assert abs(solution["Q"](t=2) - 1.5) < 1e-4

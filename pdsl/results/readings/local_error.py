@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from sympy import Expr, Pow
 
+from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
 from pdsl.compiler.integrals import as_plain_integrals
@@ -30,6 +31,7 @@ from pdsl.results.sampling import Fields, cell_widths, masked_values, read_value
 _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
+_SLOW_INTEGRAL = 2.5  # on the factor of fv, for an integral of a flux after a sudden start, whose order is only a half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
@@ -49,6 +51,7 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
         if not (nonlocal_terms(expression) and any(jet.derivative for jet in jet_variables(expression))):
             return error
         theirs = read_values(statement, expression, solution.companion, points)
+        error = np.maximum(error, _SLOW_INTEGRAL * solution.report.factor * np.abs(values - theirs))
         return np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, error)
     with np.errstate(invalid="ignore"):
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
@@ -97,9 +100,30 @@ def smooth_error(
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
+        error += _switching_error(solution, expression, points, values)
         for part in _eigenvalue_parts(statement, expression):
             moved = expression.xreplace({part: part + report.eigenvalue_error})
             error += np.abs(read_values(statement, moved, fields, points) - values)
+    return error
+
+
+def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:
+    """The most that the expression changes if the fields that set off its jumps are moved by their estimated errors.
+
+    A solution may rest on a switch, as a thermostat's does. Two approximations can then lie on the same side by chance.
+    """
+    statement = solution.statement
+    fields = solution.fields
+    jumps = [term for term in expression.atoms(If) if jet_variables(term.args[0]) and is_jump(statement, term)]
+    error = np.zeros(values.shape)
+    for jet in {jet for term in jumps for jet in jet_variables(term.args[0])}:
+        doubt = solution.report.errors[jet.field] * _size(solution.shown, fields, solution.report, jet)
+        changes = []
+        for shift in (-doubt, doubt) if np.isfinite(doubt) else ():
+            shifted = {jet.symbol: jet.symbol + shift}
+            moved = {term: If(term.args[0].xreplace(shifted), *term.args[1:]) for term in jumps}
+            changes.append(np.abs(read_values(statement, expression.xreplace(moved), fields, points) - values))
+        error += np.nan_to_num(changes, posinf=0.0).max(axis=0, initial=0.0)
     return error
 
 
