@@ -70,6 +70,7 @@ def test_a_named_flux_diverges_at_a_jump_in_the_data_also_beside_a_term_that_is_
     assert solution["integral(q on box where x <= 0)"].read().error == math.inf
 
 
+@pytest.mark.slow
 def test_a_flux_can_be_integrated_over_a_surface_and_then_over_time():
     solution = solved("u_t = laplace(u)", ["u(x, y, 0) = x^2", "u = x^2 + 2*t on box"], SQUARE | {"t": [0, 1]})
     assert_reads(solution["integral(integral(dn(u) on box), t, 0, 1)"].read(), 2)
