@@ -3,7 +3,7 @@ import pytest
 from numpy import exp, log, pi
 from pytest import approx
 
-from pdsl import ProblemError
+from pdsl import Problem, ProblemError
 from pdsl.results.reading import Reading
 
 
@@ -137,7 +137,7 @@ def test_the_error_of_quadrature_counts(known):
 
 def test_a_switch_on_which_the_solution_rests_is_read_with_its_doubt():
     equations = ["v' = 0.5 - sign(v)", "Q' = sign(v)"]
-    problem = pdsl.Problem(
+    problem = Problem(
         domain={"t": [0, 2]}, fields=["v", "Q"], equations=equations, conditions=["v(0) = 0.5", "Q(0) = 0"]
     )
     solution = problem.solve()
