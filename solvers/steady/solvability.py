@@ -111,9 +111,10 @@ class SolvabilityCheck:
                 raise self._multiplier_error(multiplier.field, multiplier.condition, bool(unbalanced))
         for condition, broken in zip(self.plan.surplus, lasting[len(multipliers) :]):
             if broken:
+                advice = " To hold a body inside the domain at a value, cut it out with `region`."
                 raise ProblemError(
                     "the problem has no solution: the equations and the other conditions already decide the answer, "
-                    "and it contradicts this condition. Remove one.",
+                    "and it contradicts this condition. Remove one." + advice * (len(self.plan.statement.space) > 1),
                     condition.origin,
                 )
         return bool(np.all((self.violations <= self.limit) | (self.violations < before / 2)))

@@ -93,7 +93,9 @@ def smooth_error(
         if nonlocal_terms(expression):
             error += 2 * np.abs(read_values(statement, expression, fields, points, coarse=True) - values)
         if expression.has(SpaceIntegral) or (finest_field(fields) and nonlocal_terms(expression)):
-            error += _PLACING * np.abs(values)
+            # The end of a slender body takes in a sliver of its sides, whose width goes with its length.
+            lengths = [statement.length(name) for name in statement.space] or [1.0]
+            error += _PLACING * max(lengths) / min(lengths) * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
             raised = jet.symbol + report.margin * _size(solution.shown, fields, report, jet)
             if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
