@@ -356,9 +356,9 @@ class SplineCollocation(GridEquations, Discretisation):
         """The relative error of the kernels of convolutions, which refinement does not reduce."""
         return kernel_error(self.plan.statement)
 
-    def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
+    def has_singular_corners(self, fields: Mapping[str, Field], lasting: bool = False) -> bool:
         """Whether the Legendre terms of these fields fall only slowly in some corner's cell."""
-        return bool(singular_corners(self.plan.statement, fields))
+        return bool(singular_corners(self.plan.statement, fields, lasting))
 
     @property
     def details(self) -> Mapping[str, Any]:

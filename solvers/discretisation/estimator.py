@@ -83,7 +83,8 @@ class ErrorEstimator:
                 margin += self.changes[-2] / 2
         elif self.rough:
             return None
-        factor = self._remainder_factor(system.has_singular_corners(fields))
+        # A corner that is rough only at the start of a march is doubted until three passes have shown a rate.
+        factor = self._remainder_factor(system.has_singular_corners(fields, lasting=len(self.changes) > 1))
         return Comparison(self.recent[0], "a solution on a coarser grid", factor, margin) if trusted else None
 
     def _remainder_factor(self, singular_corners: bool) -> float:

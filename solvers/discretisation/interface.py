@@ -353,8 +353,8 @@ class Discretisation(BaseDiscretisation):
         """Whether the data have a branch point at which the error falls only slowly from pass to pass."""
         return any(singular_places(self.plan.statement).values())
 
-    def has_singular_corners(self, fields: Mapping[str, Field]) -> bool:
-        """Whether these fields show a corner at which the error falls only slowly from pass to pass."""
+    def has_singular_corners(self, fields: Mapping[str, Field], lasting: bool = False) -> bool:
+        """Whether these fields show a corner at which the error falls only slowly; with `lasting`, late in a march."""
         return False
 
     # Keeping and reusing results

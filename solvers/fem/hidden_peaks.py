@@ -12,7 +12,7 @@ symbol for a field or one of its derivatives, such as u or u_xx. A functional is
 field: an integral, or a value at a point.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cached_property, lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -51,27 +51,35 @@ _SMALLEST = 1e-6  # of the domain: a smaller cell lies at a singular place, whic
 
 
 class _Watch(NamedTuple):
-    """The check of the terms in the volume, or of those on a `surface`, and its inputs."""
+    """The check of the terms on a `surface`, or else of those in the `subdomains` of these numbers, and its inputs."""
 
     check: ResolutionCheck
     inputs: list[Expr]
     surface: Integrand | None
+    subdomains: Sequence[int]
 
 
 @lru_cache(maxsize=8)
 def _watches(form: WeakForm) -> list[_Watch]:
-    """One for the volume and one for each integrand on a surface, unless it has no term that could hide a peak."""
+    """One for each material and one for each integrand on a surface, unless it has no term that could hide a peak."""
     statement = form.plan.statement
     # The constraint on a solid's volume is zero but for its error, in which every ripple would pass for a peak.
     equations = [own for name, own in form.plan.forms.items() if name in statement.fields]
     in_volume = [term for own in equations for term in (_weighted(form, own.source), *own.flux)]
-    surfaces = [part for part in (*form.equations, *form.constraints) if part.sign is not None]
+    # A cell's curved side strays across its interface, where the other material's coefficient would pass for a peak.
+    materials: dict[tuple[Expr, ...], list[int]] = {}
+    for number, subdomain in enumerate(form.mesh.subdomains):
+        materials.setdefault(tuple(form.mesh.settled(term, subdomain) for term in in_volume), []).append(number)
+    places: list[tuple[Iterable[Expr], Integrand | None, Sequence[int]]] = [
+        *((terms, None, numbers) for terms, numbers in materials.items()),
+        *((part.terms.values(), part, ()) for part in (*form.equations, *form.constraints) if part.sign is not None),
+    ]
     found = []
-    for terms, surface in [(in_volume, None), *((list(part.terms.values()), part) for part in surfaces)]:
-        terms = [substitute(term, _hoop_strains(form)) for term in terms]
+    for written, surface, subdomains in places:
+        terms = [substitute(term, _hoop_strains(form)) for term in written]
         inputs = _inputs(form, terms)
         if check := ResolutionCheck(statement, terms, inputs):
-            found.append(_Watch(check, inputs, surface))
+            found.append(_Watch(check, inputs, surface, subdomains))
     return found
 
 
@@ -214,14 +222,18 @@ class HiddenPeaks:
         """
         cells = np.zeros(len(self._mesh.cells), bool)
         is_in_the_step = False
-        for (check, inputs, _), lattices in self._places:
-            values = [lattices.values(atom, point) if atom in check.reads else 0.0 for atom in inputs]
+        for (check, inputs, surface, subdomains), lattices in self._places:
             is_watched = self._mesh.widths[lattices.cells, -1] > _SMALLEST
+            if surface is None:
+                is_watched &= np.isin(self._mesh.subdomains, subdomains)
+            if not (watched := lattices.cells[is_watched]).size:
+                continue
+            values = [lattices.values(atom, point)[:, is_watched] if atom in check.reads else 0.0 for atom in inputs]
             if lattices.dimension:
                 gaps = check.hidden(values, {2 + axis: _LINE for axis in range(lattices.dimension)})
-                cells[lattices.cells[gaps.any(axis=0).reshape(len(is_watched), -1).any(axis=1) & is_watched]] = True
+                cells[watched[gaps.any(axis=0).reshape(len(watched), -1).any(axis=1)]] = True
             if stages and not (cells.any() or is_in_the_step):
-                is_in_the_step = bool(check.hidden(values, {0: np.array(stages)})[:, is_watched].any())
+                is_in_the_step = bool(check.hidden(values, {0: np.array(stages)}).any())
         for height in self._space.form.fronts:
             cells |= self._crosses_too_quickly(height, point)
         if cells.any():

@@ -77,7 +77,6 @@ class RadauIntegrator:
         self.controller = StepSizeController(self.method.stages, self.span, safeguards.gradual, system.has_costly_steps)
         self.growth = GrowthMonitor(level, safeguards) if level.plan.grid else None
         self.solver = system.linear_solver(level)
-
         self.held_back = 0  # attempts in a row that the iteration has limited
         self.step = _FIRST_STEP * self.span  # of the present attempt
         self.substep = np.inf  # the longest of its explicit substeps, if a subclass has filled it in by those

@@ -82,3 +82,16 @@ def test_the_energy_of_a_point_source_is_infinite_and_that_away_from_it_is_not()
     assert solution["integral(u_x^2 + u_y^2)"].read().error == math.inf
     assert solution["integral(u_x^2 + u_y^2 where x < 0.25)"].read().error < 1e-3
     assert_reads(solution["integral(u_x)"].read(), 0)
+
+
+def test_a_conductivity_that_varies_in_one_round_material_needs_no_fine_mesh():
+    solution = Problem(
+        domain={"x": [-2, 2], "y": [-2, 2]},
+        region={"rim": "x^2 + y^2 < 4"},
+        fields="T",
+        define={"core": "x^2 + y^2 < 1", "k": "if(core, 1/(1 + T), 16)"},
+        equations="div(k*grad(T)) + if(core, 2, 0) = 0",
+        conditions="T = 0 on rim",
+    ).solve()
+    assert solution["T"](x=0, y=0) == pytest.approx((1 + math.log(2) / 16) * math.exp(0.5) - 1, rel=1e-4)
+    assert solution.report.details["unknowns"] < 20_000

@@ -31,7 +31,7 @@ from pdsl.results.sampling import Fields, cell_widths, masked_values, read_value
 _SHIFT = symbol("shift#")
 _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, are placed only so closely
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
-_SLOW_INTEGRAL = 2.5  # on the factor of fv, for an integral of a flux after a sudden start, whose order is only a half
+_INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across a front, or only at order one half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
@@ -48,11 +48,10 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
         return error
     # The error of finite volumes at a singular point is in `front_error`, and does not extrapolate.
     if any(map(is_in_absolute_norm, solution.fields.values())):
-        if not (nonlocal_terms(expression) and any(jet.derivative for jet in jet_variables(expression))):
+        if not nonlocal_terms(expression):
             return error
         theirs = read_values(statement, expression, solution.companion, points)
-        error = np.maximum(error, _SLOW_INTEGRAL * solution.report.factor * np.abs(values - theirs))
-        return np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, error)
+        return np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, _INTEGRAL_SAFETY * error)
     with np.errstate(invalid="ignore"):
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
