@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4
 
-.PHONY: setup demo test test-slow lint gpu
+.PHONY: setup demo test test-slow test-long lint gpu
 
 setup: .venv/installed
 
@@ -16,10 +16,13 @@ demo: setup
 	$(BIN)/pdsl compare poisson --method fd --method pinn --tol 1e-6 --plot demo.png
 
 test: setup
-	$(PYTEST) -m "not slow"
+	$(PYTEST) -m "not slow and not long"
 
 test-slow: setup
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not long"
+
+test-long: setup
+	$(PYTEST) -m long
 
 lint: setup
 	$(BIN)/ruff check .

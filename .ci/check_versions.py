@@ -36,7 +36,7 @@ def main() -> int:
     install = [python, "-m", "pip", "install", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*install, "--upgrade", *requirements(options.end), *FOR_THE_TESTS], check=True)
     subprocess.run([*install, "--no-deps", "--editable", ROOT], check=True)
-    tests = [python, "-m", "pytest", *(for_pytest or ["-n", "auto", "-m", "not slow"])]
+    tests = [python, "-m", "pytest", *(for_pytest or ["-n", "auto", "-m", "not slow and not long"])]
     tests += OF_OLD_LIBRARIES if options.end == "oldest" else []
     return subprocess.run(tests, cwd=ROOT, env=os.environ | {"OMP_NUM_THREADS": "1"}).returncode
 

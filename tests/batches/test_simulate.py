@@ -222,7 +222,7 @@ def test_what_explicit_steps_could_stride_over(equation, start, end, dt):
     assert data.sizes["run"] == 100 and abs(data.u.isel(t=-1) - end(data.a)).max() < 5e-5
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_thermostat_holds_its_set_point():
     data = ode("u' = if(u < 1, a, 0) - 0.3*u", "u(0) = 0", a=[1, 2]).simulate(runs=3, dt=0.1)
     assert worst(data.u, np.minimum(1, data.a / 0.3 * (1 - np.exp(-0.3 * data.t)))) < 1e-4

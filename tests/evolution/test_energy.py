@@ -33,7 +33,7 @@ def linear(kernel, u):
     return np.fft.irfft(KERNELS[kernel] * np.fft.rfft(u))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @settings(max_examples=16, deadline=None, derandomize=True, database=None)
 @given(
     force=st.sampled_from(list(POTENTIALS)),

@@ -63,7 +63,9 @@ def test_asking_whether_it_applies_loads_no_torch():
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "None False\n"
 
 
-@pytest.mark.parametrize("method", [EdnnSav(reference=False), DENSE], ids=["basis", "dense"])
+@pytest.mark.parametrize(
+    "method", [EdnnSav(reference=False), pytest.param(DENSE, marks=pytest.mark.long)], ids=["basis", "dense"]
+)
 @pytest.mark.slow
 def test_a_saved_solution_and_a_second_solve_are_the_same(method, tmp_path):
     solution, (x, t) = decay().solve(method, tol=0.07, seed=3), np.random.default_rng(0).random((2, 30)) * [[1], [0.2]]
@@ -73,7 +75,7 @@ def test_a_saved_solution_and_a_second_solve_are_the_same(method, tmp_path):
         assert other.report.details == solution.report.details
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial(tmp_path):
     errors, study = energy_stable_networks.main(quick=True, output=tmp_path)
     assert max(errors["ednn"] + errors["ednn-sav"]) < 1e-8

@@ -110,14 +110,14 @@ def test_the_commands(oscillator, series_reader, series, tmp_path, monkeypatch, 
     assert status == 2 and "mu =" not in out and "Not to be trusted, in 10 of 10" in err
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_on_series(tmp_path):
     tables = chaotic_series.main(quick=True, output=tmp_path, studies=["recipes"])
     default, refined = tables["recipes"][:2]
     assert default[1] < 0.6 and refined[2] < 0.2 * default[2] and (tmp_path / "chaotic_series.png").exists()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_tutorial_on_fields(tmp_path):
     results = coefficient_fields.main(quick=True, output=tmp_path)
     rows, forecast = results["unseen"]

@@ -129,7 +129,7 @@ def test_a_clean_window_is_read_as_well_as_by_the_quotient_that_the_network_is_f
     assert relative(frame_reader.identify(frames)["r"].value, r) < 1.1 * relative(fed, r)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_inverse_network_earns_its_place_in_noise(rod, unseen):
     identifier = rod.train("convlstm", window=6, dt=0.01, grid=33, runs=100, steps=120, noise="1%")
     clean, r = unseen
@@ -151,7 +151,7 @@ def wave():
     )
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_forward_network_earns_its_place_on_a_nonlinear_wave(wave):
     settings = {"dt": 0.025, "grid": 24, "tol": 1e-3}
     identifier = wave.train("convlstm", window=5, runs=60, steps=200, noise=0, **settings)

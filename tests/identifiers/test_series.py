@@ -95,7 +95,7 @@ def test_a_hidden_field_and_a_drawn_start():
     assert not unplaced.familiar.any()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_sensors_in_a_pde():
     problem = pdsl.Problem(
         domain={"x": [0, 0.02], "t": [0, 60]},
@@ -114,7 +114,7 @@ def test_sensors_in_a_pde():
     assert (fine["k"].stderr < 0.02 * data.k).all()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_function_of_time_is_read_over_the_window():
     unknowns = {"q": {"of": ["t"], "range": [0, 2], "length": 1}}
     problem = pdsl.Problem(

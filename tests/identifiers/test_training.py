@@ -84,7 +84,7 @@ conditions: ["u(x, 0) = sin(pi*x)", "u = t on boundary"]
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_two_processes_agree_with_one(tmp_path):
     (tmp_path / "train.py").write_text(SCRIPT)
     (tmp_path / "rod.yaml").write_text(ROD)

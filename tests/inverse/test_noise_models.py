@@ -102,7 +102,7 @@ def test_a_noisier_stretch_holds_no_outliers():
     assert solved({"t": EVEN, "T": readings}).fit.details["outliers"] == {}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("kind", ["correlated", "uneven", "common", "outlying"])
 def test_intervals_cover(kind):
     covered, ratio, refused = noise_models.study(kind, 20)

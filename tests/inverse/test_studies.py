@@ -16,7 +16,7 @@ def tutorial(name):
     return runpy.run_path(str(ROOT / "tutorials" / f"{name}.py"))["main"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_noise_study(tmp_path):
     rows = tutorial("noise_study")(quick=True, picture=tmp_path / "noise.png")
     assert len(rows) == 9 and (tmp_path / "noise.png").exists()
@@ -25,7 +25,7 @@ def test_noise_study(tmp_path):
         assert not row.noise or row.reported == pytest.approx(row.bound, rel=0.2)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_lynx_hare(tmp_path):
     plain, proportional, periods = tutorial("lynx_hare")(quick=True, picture=tmp_path / "lynx.png")
     assert plain.parameters["alpha"].value == pytest.approx(0.482, abs=0.002)
@@ -40,7 +40,7 @@ def test_fin_design(tmp_path):
     assert 0.98 < shed["tapered"] / best_known["tapered"] < 1
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_intervals_cover_and_errors_meet_the_bound():
     covered, ratios, refused = coverage.study("lorenz_window", 30)
     assert 0.88 < covered <= 1 and ratios == pytest.approx(1, abs=0.4) and not refused
