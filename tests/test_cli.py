@@ -256,3 +256,10 @@ def test_an_expression_without_a_place_goes_into_the_output(cli):
     header, first = Path("rod.csv").read_text().splitlines()[:2]
     assert header == "x,t,T,k*T_x"
     assert float(first.split(",")[-1]) == pytest.approx(math.pi, rel=1e-3)
+
+
+@pytest.mark.slow
+def test_simulating_odes_loads_no_torch(tmp_path):
+    command = ["simulate", "learn_lorenz", "--runs", "2", "--dt", "0.1", "-o", tmp_path / "runs.nc"]
+    done = subprocess.run([sys.executable, "-X", "importtime", "-m", "pdsl", *command], capture_output=True, check=True)
+    assert b" xarray\n" in done.stderr and b" torch\n" not in done.stderr

@@ -5,9 +5,11 @@ unknowns from a window: a fixed number of consecutive times of measurements. A w
 training data, and otherwise has a doubt: the reason as text.
 """
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -21,7 +23,9 @@ from pdsl.problem import Problem
 from pdsl.results.files import checked_output, refuse_input, replacing
 from pdsl.solvers.batches.datasets import write_dataset
 from pdsl.solvers.batches.process_group import is_first
-from pdsl.solvers.identifiers import Identification, Identifier
+
+if TYPE_CHECKING:
+    from pdsl.solvers.identifiers import Identification
 
 _MOST_LINES = 40  # about a screen
 
@@ -85,6 +89,8 @@ def identify(
     `stride` times apart, by default end to end. `refine` also fits the answers to the equations.
     """
     target = None if output is None else checked_output(output, [".nc", ".csv"], files_of(file, data))
+    from pdsl.solvers.identifiers import Identifier  # which loads torch, and `simulate` does not need that
+
     identifier = Identifier.load(file, device)
     found = identifier.track(data, identifier.design.window if stride is None else stride, refine, start)
     if as_json:

@@ -19,7 +19,7 @@ from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
 from pdsl.solvers.steady.continuation import Continuation
-from pdsl.solvers.steady.degeneracy import advice_without_a_state
+from pdsl.solvers.steady.degeneracy import advice_without_a_state, degenerate_boundary
 from pdsl.solvers.steady.inertia import Capacity, asymmetric_state, natural_rates
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
 from pdsl.solvers.steady.solvability import singular_problem
@@ -171,10 +171,10 @@ def _explained(state: DiscreteState, failure: Exception, is_solvable: bool) -> E
     if system.linear:
         return singular_problem()
     if is_solvable:  # so a guess would not help
-        return RefinementFailure(
-            f"Newton's method converged on a coarser mesh, but on a finer one {failure}. That happens where the "
-            "solution is singular, or where the equations magnify rounding errors."
+        cause = degenerate_boundary(system.plan.statement) or (
+            "That happens where the solution is singular, or where the equations magnify rounding errors."
         )
+        return RefinementFailure(f"Newton's method converged on a coarser mesh, but on a finer one {failure}. {cause}")
     return Stalled(
         f"Newton's method failed, with damping and then with continuation: {failure}. "
         + advice_without_a_state(system.plan.statement)

@@ -13,13 +13,13 @@ from pdsl.language.symbols import JetVariable, jet_variables, partial
 
 def advice_without_a_state(statement: Statement) -> str:
     """What a user can do when Newton's method has found no steady state. No guess mends a degenerate boundary."""
-    if degenerate := _degenerate_boundary(statement):
+    if degenerate := degenerate_boundary(statement):
         return degenerate + ("" if statement.guess else " It may then need a `guess` near the state.")
     remedy = "try another `guess`, or none" if statement.guess else "give a `guess` near it"
     return f"If there is a steady state, {remedy}."
 
 
-def _degenerate_boundary(statement: Statement) -> str | None:
+def degenerate_boundary(statement: Statement) -> str | None:
     """Sentences that name such a boundary and say what to do about it, or None if there is none."""
     for condition in statement.conditions:
         if len(condition.fixed) != 1 or (given := _given_value(statement, condition)) is None:

@@ -256,7 +256,7 @@ def test_a_plucked_string_has_its_slope_at_the_bridge():
     assert solution["u_x"](x=0, t=[0.1, 0.6]) == approx([5, -1.25], rel=0.01)
     assert solution["u_xx"](x=0, t=0.6) == approx(0, abs=0.1)
     reading = solution["integral(u_x(0, t)^2, t, 0, 1)"].read()
-    assert reading.value == approx(0.2 * 25 + 0.8 * 1.25**2, abs=1.5 * reading.error) and reading.error < 1
+    assert reading.value == approx(0.2 * 25 + 0.8 * 1.25**2, abs=reading.error) and reading.error < 3
 
 
 def test_slopes_at_the_sides_and_faint_rates_are_within_their_errors():

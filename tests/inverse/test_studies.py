@@ -48,6 +48,7 @@ def test_intervals_cover_and_errors_meet_the_bound():
 
 @pytest.mark.parametrize(("name", "within"), [("lorenz_window", 0.5), ("conductivity", 0.03)])
 def test_the_baselines_find_the_answer(name, within):
+    pytest.importorskip("scipy", minversion="1.16", reason="before that, LSODA fails on a banded Jacobian")
     assert [error < within for _, error, _ in papers.compare(name, 2)] == [True, True]
 
 
