@@ -29,6 +29,7 @@ _LEAST_TARGET = 1e-9  # a solve by an explicit inverse is not iterated on, and m
 _BLOCK_VALUES = 400_000  # of all stages of a block: enough to spread the overhead, and few enough for the cache
 _MOST_TURN = 3.0  # radians of a lasting oscillation in an interval, which the stages of one step still show
 _LOCAL_EXCESS = 5.0  # the error that any one step may have, where the block's root mean square is within one
+_LEAST_REACH = 0.01  # of a block's own movement, which stands in for that so far. More would loosen a first block.
 _FIRST_CUT = 0.25  # of a step that starts at a break, where the solution is like a fractional power of time
 _MOST_ROUNDS = 12  # of cuts, which reach a ten-millionth of an interval
 
@@ -73,8 +74,8 @@ class LongRecord:
             starts_at_a_break = np.isin(edges[:-1], breaks)
             if (values := self._solved(system, steps, state, starts_at_a_break)) is None:
                 break
-            # The block's own movement counts, since a field that has been at rest so far would be allowed no error.
-            usual = control.in_a_step(system, state, rest, increments=values[:, -1] - state)
+            # A field that has been at rest so far would otherwise be allowed no error.
+            usual = control.in_a_step(system, state, rest, increments=_LEAST_REACH * (values[:, -1] - state))
             allowed = control.amplified(system, state[None], time, rest, usual)
             is_cut = _too_long(system, steps, values, breaks, allowed)
             if not is_cut.any():

@@ -193,6 +193,10 @@ def _searched(statement: Statement, formula: Expr, edges: Edges) -> Features:
     try:
         cells = _steep_cells(statement, formula, tuple(names), tuple(edges[name].tobytes() for name in names))
     except TooSteep:
+        # A term that is steep along one coordinate, as a root is, would be followed all along the others.
+        varying = [part for part in formula.args if part.has(*map(symbol, names))]
+        if len(names) > 1 and (formula.is_Add or (formula.is_Mul and len(varying) == 1)):
+            return [found for part in varying for found in _searched(statement, part, edges)]
         along = " and ".join(names)
         raise ProblemError(f"its data vary along {along} more finely than any grid could follow.") from None
     return [(names, cells)] if len(cells.boxes) else []
