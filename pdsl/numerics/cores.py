@@ -10,11 +10,16 @@ from typing import TypeVar
 Result = TypeVar("Result")
 
 
+def core_count() -> int:
+    """How many cores the process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
     """How many threads long work is shared among: `OMP_NUM_THREADS`, or else the cores that the process may use."""
     if (given := os.environ.get("OMP_NUM_THREADS", "")).isdigit():
         return max(int(given), 1)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return core_count()
 
 
 def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:

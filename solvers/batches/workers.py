@@ -14,6 +14,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any
 
+from pdsl.numerics.cores import core_count
 from pdsl.numerics.memory import available_bytes
 from pdsl.solvers.batches.jobs import Job, Reply, solve_job
 
@@ -23,8 +24,7 @@ _COMMAND = "from pdsl.solvers.batches.workers import serve; serve()"
 
 def usable_workers() -> int:
     """How many workers this process's share of the cores, and the free memory, allow."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, int(available_bytes() / _WORKER_BYTES))
+    return min(core_count(), int(available_bytes() / _WORKER_BYTES))
 
 
 class WorkerPool(Executor):

@@ -138,8 +138,10 @@ def grows_at_a_jump(
     statement = solution.statement
     fields = solution.fields
     slopes = [jet for jet in jet_variables(expression) if jet.derivative]
+    if not slopes:
+        return np.zeros((), bool)
     ours = read_values(statement, expression, fields, points)
-    is_growing = np.asarray(np.abs(ours) > _GROWTH * np.abs(theirs)) & bool(slopes)
+    is_growing = np.asarray(np.abs(ours) > _GROWTH * np.abs(theirs))
     if not is_growing.any():
         return is_growing
     report = solution.report
