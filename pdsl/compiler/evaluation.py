@@ -33,6 +33,7 @@ from pdsl.compiler.integrals import (
     regions_at,
     variables_of,
 )
+from pdsl.compiler.integrand_impulses import impulses_under
 from pdsl.compiler.on_meshes.integrals import Corrections, integrate_on_mesh, lowered_integrals
 from pdsl.compiler.on_meshes.values import MeshEvaluator, finest_field
 from pdsl.compiler.point_arrays import MOST_VALUES, Points, compacted, in_chunks, shape_of
@@ -318,7 +319,8 @@ class Evaluator:
             raise ProblemError(f"The integral over {name} diverges: its integrand grows too fast towards some point.")
         if estimate.unfinished.any() and self.effort.complete:
             raise ProblemError(f"The integral over {name} does not converge: its integrand varies too rapidly.")
-        total = np.sign(stop - start)[..., 0] * estimate.value
+        impulses = impulses_under(self.fields, self.values, term, outer, (lower, upper))
+        total = np.sign(stop - start)[..., 0] * (estimate.value + impulses)
         if self.effort.coarse and self.effort.complete:
             total = total + estimate.error
         return total if depth else total.reshape(())

@@ -144,8 +144,6 @@ def integrate(
     total = error = noise = settled_size = np.zeros(())
     allowance = effort.halvings
     singular = False
-    # Far from the origin, the nodes beside a singularity are placed too coarsely for the full accuracy.
-    attainable = np.clip(4 * _finest(first, last) / (last - first), _EXTRAPOLATED_ACCURACY, _ACCEPTABLE)
     terms = _TERMS if exact else _TERMS // 2
     extrapolate_at = _EXTRAPOLATE_AT if not smooth and (effort.complete or exact) else ()
     for depth in itertools.count():
@@ -173,6 +171,8 @@ def integrate(
             limits = np.zeros(parts.shape)
             limit_doubts = np.full(parts.shape, np.inf)
             limits[..., some], limit_doubts[..., some] = _improper(integrand, end, other_end, terms)
+            # In a panel that is narrow for its distance from the origin, the nodes are placed too coarsely for more.
+            attainable = np.clip(4 * _finest(left, right) / (right - left), _EXTRAPOLATED_ACCURACY, _ACCEPTABLE)
             done = rough & (limit_doubts <= attainable * size)
             if done.any():  # they are emptied, since another row may have its panel of the same number halved
                 total = total + np.where(done, limits, 0.0).sum(-1)

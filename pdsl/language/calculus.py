@@ -195,7 +195,7 @@ class Calculus:
         if coordinate == TIME and any(jet.delay or self.moving.keys() & jet.at for jet in inside):
             return result + self._through_arguments(operand)
         is_plain = expression.is_Symbol and not (is_flux and _is_mixed(result))
-        if is_plain or _is_smooth_data(expression, coordinate, self.fields):
+        if is_plain or is_smooth_data(expression, coordinate, self.fields):
             return result
         if pinned and not expression.has(If, Floor, Lookup):  # a condition's place would be mistaken for the pin
             return result
@@ -309,14 +309,14 @@ def _kernel_may_jump(term: Expr, coordinate: str) -> bool:
     return _may_jump(term.args[0], coordinate)
 
 
-def _is_smooth_data(expression: Expr, coordinate: str, fields: Fields) -> bool:
+def is_smooth_data(expression: Expr, coordinate: str, fields: Fields) -> bool:
     """Whether along this coordinate it holds no field, and has every derivative whatever the parameters are."""
     if not dependence(expression, [coordinate], fields) and not expression.has(symbol(coordinate)):
         return True
     if expression.is_Symbol:
         return not jet_variables(expression)
     smooth = isinstance(expression, _SMOOTH) or (expression.is_Pow and expression.exp.is_Integer and expression.exp > 0)
-    return smooth and all(_is_smooth_data(part, coordinate, fields) for part in expression.args)
+    return smooth and all(is_smooth_data(part, coordinate, fields) for part in expression.args)
 
 
 def _factor_of(term: Expr, integrand: Expr, coordinate: str, fields: Fields) -> Expr:

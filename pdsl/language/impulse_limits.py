@@ -1,6 +1,7 @@
 """Impulses that need more than a jump condition: those on the edge of the domain, and those that make a field infinite.
 
-- Initial conditions hold just before an impulse at the start, as in the Laplace transform. Its jump is put into them.
+- Initial conditions hold just before an impulse at the start, as in the Laplace transform. Its jump is put into them,
+  and into any integral of the rate from the start.
 - An impulse at one place and one instant is spread over a very short time. So is one in a flux on a boundary.
 - An impulse at an end of space, or at a terminal condition, may count fully, by half or not at all, so it is refused.
 
@@ -16,6 +17,7 @@ from dataclasses import replace
 import sympy
 from sympy import Expr, S
 
+from pdsl.language.calculus import moved
 from pdsl.language.errors import ProblemError
 from pdsl.language.history import orders_in_time
 from pdsl.language.impulses import impulse_directions
@@ -25,9 +27,13 @@ from pdsl.language.symbols import (
     Diff,
     Floor,
     If,
+    Integral,
     JetVariable,
+    atoms_in,
     expand_derivatives,
+    is_kink,
     jet_variables,
+    nonlocal_terms,
     outer_derivatives,
     partial,
     symbol,
@@ -227,7 +233,60 @@ def _with_initial_jumps(statement: Statement) -> Statement:
         f"The initial conditions hold just before the impulse at t = {start:g}, and the solution starts just after it."
     )
     notes = (*statement.notes, note) if present else statement.notes
-    return replace(statement, conditions=tuple(map(shifted, statement.conditions)), notes=notes)
+    equations, conditions = (
+        tuple(_remembering(statement, relation, jumps) for relation in relations)
+        for relations in (statement.equations, map(shifted, statement.conditions))
+    )
+    return replace(statement, equations=equations, conditions=conditions, notes=notes)
+
+
+def _remembered_rates(statement: Statement, relation: Relation) -> list[tuple[Expr, JetVariable]]:
+    """Each integral over t from the start, with each derivative by t that it integrates."""
+    return [
+        (term, jet)
+        for term in atoms_in(relation.residual, Integral)
+        for jet in jet_variables(term)
+        if jet.order(TIME) and (TIME, term.args[1].name) in jet.at
+        if term.args[2].is_number and float(term.args[2]) == statement.domain[TIME][0]
+    ]
+
+
+def _remembering(statement: Statement, relation: Relation, jumps: dict[JetVariable, Expr]) -> Relation:
+    """The relation with the impulses of these jumps at the start added to its integrals from there."""
+    start = statement.domain[TIME][0]
+    totals: dict[Expr, Expr] = {}
+    for term, jet in _remembered_rates(statement, relation):
+        if (jump := jumps.get(JetVariable(jet.field, jet.derivative).integrated(TIME))) is None:
+            continue
+        kernel = partial(term.args[0], jet.symbol)
+        if jet_variables(kernel) or nonlocal_terms(term.args[0]):
+            raise _unclear(relation, start)
+        impulse = kernel * moved(jump, dict(jet.at), statement.fields)
+        totals[term] = totals.get(term, term) + moved(impulse, {term.args[1].name: start}, statement.fields)
+    if not totals:
+        return relation
+    return replace(relation, written=relation.written.xreplace(totals), residual=relation.residual.xreplace(totals))
+
+
+def check_initial_steps(statement: Statement) -> None:
+    """Raises ProblemError if the data step at the start, where the integrated rate of a field may then hold an impulse.
+
+    A field with no initial value has none from before the step, so the size of that impulse is unknown.
+    """
+    for relation in statement.relations:
+        for _, jet in _remembered_rates(statement, relation):
+            start = statement.domain[TIME][0]
+            if any(own.fixed.get(TIME) == start for own in statement.conditions_of[jet.field]):
+                continue
+            switches = [own for part in statement.equations for own in part.residual.atoms(If) if not is_kink(own)]
+            steps = [Diff(If(own.args[0], S.One, S.Zero), symbol(TIME)) for own in switches]
+            if any(_is_present(statement, _rise(step, start, start + _inset(statement, TIME))) for step in steps):
+                raise ProblemError(
+                    f"this integrates a rate of {jet.field} from t = {start:g}, just where the data have a step, so it "
+                    f"does not say whether the step counts. Put the step later, or give {jet.field} an initial value "
+                    "and its rate an impulse, delta(t).",
+                    relation.origin,
+                )
 
 
 def _kick(statement: Statement, equation: Relation) -> tuple[Expr, bool]:

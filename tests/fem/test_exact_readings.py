@@ -84,6 +84,15 @@ def test_the_energy_of_a_point_source_is_infinite_and_that_away_from_it_is_not()
     assert_reads(solution["integral(u_x)"].read(), 0)
 
 
+@pytest.mark.slow
+def test_the_energy_under_a_point_load_is_infinite_and_its_flux_is_not():
+    solution = solved("laplace(u) = 0", ["u_y(x, 1) = delta(x - 0.4)", "u = 0 on box where y < 1"], tol=1e-3)
+    assert solution["integral(u_x^2 + u_y^2)"].read().error == math.inf
+    assert solution["integral(u_x(x, 1)^2, x, 0, 1)"].read().error == math.inf
+    assert solution["integral(u_x^2 + u_y^2 where y < 0.5)"].read().error < 1e-3
+    assert_reads(solution["integral(u_y(x, 1), x, 0, 1)"].read(), 1)
+
+
 def test_a_conductivity_that_varies_in_one_round_material_needs_no_fine_mesh():
     solution = Problem(
         domain={"x": [-2, 2], "y": [-2, 2]},

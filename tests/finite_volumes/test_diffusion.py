@@ -128,3 +128,11 @@ def test_nothing_passes_an_insulated_side_of_an_anisotropic_medium():
 def test_a_tensor_that_is_not_positive_is_refused():
     with pytest.raises(ProblemError, match="backwards"):
         tilted("u_t = 0.01*(u_xx + 2.5*u_xy + u_yy)").solve("fv", tol=0.2)
+
+
+def test_integrals_of_the_flux_after_a_sudden_start_diverge_or_cover_the_truth():
+    keys = {"domain": {"x": [0, 1], "t": [0, 0.01]}, "fields": "u", "equations": "u_t = u_xx"}
+    solution = Problem(**keys, conditions=["u(x, 0) = 0", "u(0, t) = 1", "u(1, t) = 0"]).solve("fv")
+    assert solution["integral(u_x(0, t)^2, t, 0, 0.01)"].read().error == np.inf  # the flux is 1/sqrt(pi*t)
+    reading = solution["integral(abs(u_x(0, t))^1.5, t, 0, 0.01)"].read()
+    assert abs(reading.value - 4 * 0.01**0.25 / np.pi**0.75) < reading.error < 0.2

@@ -67,6 +67,11 @@ def jump_conditions(statement: Statement, coordinate: str) -> "JumpConditions | 
     return None
 
 
+def may_jump(statement: Statement, jet: JetVariable, coordinate: str) -> bool:
+    """Whether the data can make this jet variable jump along the coordinate."""
+    return JumpConditions(statement, coordinate, _orders(statement, coordinate)).regularity(jet.symbol) <= 0
+
+
 def _orders(statement: Statement, coordinate: str) -> dict[str, Order]:
     """Each field's order along the coordinate, with the equation in which it has that order."""
     try:

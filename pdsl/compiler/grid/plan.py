@@ -16,6 +16,7 @@ from sympy import Expr
 
 from pdsl.compiler.auxiliary_fields import check_is_marched, with_auxiliary_fields
 from pdsl.compiler.discontinuities.breaks import all_switches, is_jump, switches
+from pdsl.compiler.discontinuities.by_parts import with_jumps_by_parts
 from pdsl.compiler.discontinuities.conservation_form import in_conservation_form
 from pdsl.compiler.discontinuities.fluxes import continuous_quantities, unaligned_jump
 from pdsl.compiler.grid.ends import End, close_axes, with_room_for_inflows
@@ -78,7 +79,7 @@ def make_plan(statement: Statement, varying: tuple[str, ...] = ()) -> GridPlan:
         raise Unsupported(f"its grid is a box, and the problem has {shape}")
     if any(relation.residual.has(SpaceIntegral) for relation in statement.relations):
         raise Unsupported("it cannot integrate over a part or a curved surface")
-    statement = _with_enough_equations(_without_zero_terms(statement, varying))
+    statement = with_jumps_by_parts(_with_enough_equations(_without_zero_terms(statement, varying)))
     generic = _at_generic_values(statement, varying)
     if reason := unaligned_jump(generic):
         raise Unsupported(reason)

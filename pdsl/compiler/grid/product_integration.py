@@ -172,9 +172,24 @@ class ProductRule:
         return np.einsum("pn,pnk->pk", inner * shares * (end - start) / 2, polynomials), rough
 
     def _adaptively(self, panels: Points, count: int) -> Floats:
-        """Each panel's first `count` moments by adaptive quadrature, which copes with singularities and peaks."""
+        """Each panel's first `count` moments by adaptive quadrature, which copes with singularities and peaks.
+
+        Floating point is finest about zero. So a panel that is nearer to the coordinate than to zero is measured from
+        the coordinate: t - s then keeps its digits in the tiny cells that follow a step in the data.
+        """
+        here = panels.get(self.along, np.zeros_like(panels[_MIDDLE.name]))
+        is_near = np.abs(panels[_MIDDLE.name] - here) < np.abs(panels[_MIDDLE.name])
+        shifted = {**panels, **{name.name: panels[name.name] - here for name in (_START, _END, _MIDDLE)}}
+        from_here = self.kernel.xreplace({self.bound: symbol(self.along) + self.bound})
+        moments = np.empty((len(is_near), count))
+        for chosen, kernel, own in ((is_near, from_here, shifted), (~is_near, self.kernel, panels)):
+            if chosen.any():
+                moments[chosen] = self._of_kernel(kernel, {name: part[chosen] for name, part in own.items()}, count)
+        return moments
+
+    def _of_kernel(self, kernel: Expr, panels: Points, count: int) -> Floats:
         within = (self.bound - _MIDDLE) / _HALF
         place = sympy.Dummy()
-        integrands = [self.kernel * sympy.legendre(degree, place).xreplace({place: within}) for degree in range(count)]
+        integrands = [kernel * sympy.legendre(degree, place).xreplace({place: within}) for degree in range(count)]
         terms = [Integral(integrand, self.bound, _START, _END) for integrand in integrands]
         return np.stack([integrated(self.statement, term, panels, self.origin) for term in terms], -1)

@@ -4,6 +4,7 @@ A consistent flux is one that is recovered from the weak form, and not from the 
 corner or edge (a ridge), a gradient grows like distance^(exponent - 1). The fan of a ridge is the cells around it.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,12 +12,14 @@ import numpy as np
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.compiler.on_meshes.corners import singularities_of
 from pdsl.compiler.on_meshes.integrals import Corrections, MeshIntegral
-from pdsl.compiler.on_meshes.linearised import Balances, balances_of
+from pdsl.compiler.on_meshes.linearised import Balances, balances_of, facets_of_condition
 from pdsl.compiler.on_meshes.reactions import flux_correction
 from pdsl.compiler.on_meshes.values import MeshEvaluator
+from pdsl.compiler.point_sources import split_point_sources
 from pdsl.fields.base import Floats
 from pdsl.language.statement import NEARNESS, TIME
 from pdsl.language.symbols import JetVariable, jet_variables
+from pdsl.numerics.mesh.mesh import FACETS_PER_CELL
 from pdsl.numerics.mesh.reference import Indices
 
 _STEEPER = 1e6  # a factor on the gradients, which shows the integrand's degree in them
@@ -32,7 +35,7 @@ def _of_fluxes(evaluator: MeshEvaluator, integral: MeshIntegral, degree: int) ->
 
 
 def _diverges(evaluator: MeshEvaluator, integral: MeshIntegral) -> bool:
-    """Whether the integrand grows too fast toward a singular corner or a point source that its elements reach."""
+    """Whether the integrand grows too fast toward a singular corner, point source or load that its elements reach."""
     statement = evaluator.statement
     if integral.level is not None or not jet_variables(integral.integrand):
         return False
@@ -61,19 +64,38 @@ def _diverges_at_a_corner(evaluator: MeshEvaluator, integral: MeshIntegral) -> b
 
 
 def _diverges_at_a_source(evaluator: MeshEvaluator, balances: Balances, integral: MeshIntegral) -> bool:
-    """At a source that fixes c coordinates a gradient grows like distance^(1 - c), and the volume like distance^c."""
-    statement = evaluator.statement
-    if integral.elements.are_facets:
-        return False
-    lower, upper = (bounds[integral.elements.numbers] for bounds in evaluator.mesh.cell_bounds)
-    hair = NEARNESS * max(map(statement.length, statement.space))
-    for name, place in balances.point_sources:
-        point = np.array([place.get(own, np.nan) for own in statement.space])
-        touching = np.flatnonzero(~((point < lower - hair) | (upper + hair < point)).any(axis=1))
-        jets = [jet for jet in local_jet_variables(integral.integrand) if jet.field == name]
-        if (_degrees(evaluator, integral, touching, jets) * (len(place) - 1) >= len(place) - _MARGINAL).any():
+    """At a source that fixes c coordinates a gradient grows like distance^(1 - c), and the volume like distance^c.
+
+    A surface through it grows like distance^(c - 1). There a flux is finite, so only a higher degree diverges.
+    """
+    elements = integral.elements
+    owners = elements.numbers // FACETS_PER_CELL if elements.are_facets else elements.numbers
+    for fields, cells, fixed in _concentrated_sources(evaluator, balances):
+        jets = [jet for jet in local_jet_variables(integral.integrand) if jet.field in fields]
+        growth = _degrees(evaluator, integral, np.flatnonzero(np.isin(owners, cells)), jets) * (fixed - 1)
+        if (growth >= (fixed - 1 + _MARGINAL if elements.are_facets else fixed - _MARGINAL)).any():
             return True
     return False
+
+
+def _concentrated_sources(evaluator: MeshEvaluator, balances: Balances) -> Iterator[tuple[set[str], Indices, int]]:
+    """For each point source and point load: its fields, the cells at it, and how many coordinates it fixes."""
+    statement = evaluator.statement
+    lower, upper = evaluator.mesh.cell_bounds
+    hair = NEARNESS * max(map(statement.length, statement.space))
+
+    def cells_at(place: Mapping[str, float]) -> Indices:
+        point = np.array([place.get(name, np.nan) for name in statement.space])
+        return np.flatnonzero(~((point < lower - hair) | (upper + hair < point)).any(axis=1))
+
+    for name, place in balances.point_sources:
+        yield {name}, cells_at(place), len(place)
+    for condition in statement.conditions:
+        rest, loads = split_point_sources(statement, condition)
+        if loads and (facets := facets_of_condition(evaluator, condition)) is not None:
+            fields = {jet.field for jet in jet_variables(rest)}
+            for load in loads:  # its surface fixes one more coordinate
+                yield fields, np.intersect1d(cells_at(load.place), facets // FACETS_PER_CELL), len(load.place) + 1
 
 
 def _degrees(evaluator: MeshEvaluator, integral: MeshIntegral, owners: Indices, jets: list[JetVariable]) -> Floats:

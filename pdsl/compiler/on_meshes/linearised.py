@@ -118,16 +118,23 @@ def conditions_on_facets(evaluator: MeshEvaluator) -> list[tuple[Expr, Indices]]
     statement = evaluator.statement
     found = []
     for condition in statement.conditions:
-        place = _place_of(evaluator.materials, condition)
-        if place is None or not len(place):
-            continue
-        chosen = []
-        for facets, where in by_side_of_levels(evaluator.materials, place, condition.where):
-            chosen.append(facets.numbers[evaluator.values((where,), centres_of(facets), settle=False)[0] > 0])
-        fixed = {symbol(name): S(value) for name, value in condition.fixed.items()}
-        residual = expand_derivatives(condition.written, statement.fields).xreplace(fixed)
-        found.append((with_true_normals(statement, residual), np.concatenate(chosen)))
+        if (facets := facets_of_condition(evaluator, condition)) is not None:
+            fixed = {symbol(name): S(value) for name, value in condition.fixed.items()}
+            residual = expand_derivatives(condition.written, statement.fields).xreplace(fixed)
+            found.append((with_true_normals(statement, residual), facets))
     return found
+
+
+def facets_of_condition(evaluator: MeshEvaluator, condition: Relation) -> Indices | None:
+    """The numbers of the facets where a condition holds. None if it is on no surface of the mesh."""
+    place = _place_of(evaluator.materials, condition)
+    if place is None or not len(place):
+        return None
+    chosen = [
+        facets.numbers[evaluator.values((where,), centres_of(facets), settle=False)[0] > 0]
+        for facets, where in by_side_of_levels(evaluator.materials, place, condition.where)
+    ]
+    return np.concatenate(chosen)
 
 
 def holds_jump(residual: Expr) -> bool:

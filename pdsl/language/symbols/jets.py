@@ -76,6 +76,11 @@ class JetVariable:
     def differentiated(self, *coordinates: str) -> JetVariable:
         return replace(self, derivative=tuple(sorted(self.derivative + coordinates)))
 
+    def integrated(self, coordinate: str) -> JetVariable:
+        """The jet variable whose derivative along that coordinate this one is."""
+        position = self.derivative.index(coordinate)
+        return replace(self, derivative=self.derivative[:position] + self.derivative[position + 1 :])
+
 
 def jet_variables(expression: Expr) -> list[JetVariable]:
     """The jet variables in an expression, those under integrals too, in a fixed order."""

@@ -46,14 +46,17 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
     error = smooth_error(solution, expression, points, values)
     if solution.companion is None or not values.size:
         return error
-    # The error of finite volumes at a singular point is in `front_error`, and does not extrapolate.
-    if any(map(is_in_absolute_norm, solution.fields.values())):
+    is_smeared = any(map(is_in_absolute_norm, solution.fields.values()))
+    if is_smeared:
+        # The error of finite volumes at a singular point is in `front_error`. Only their integrals extrapolate.
         if not nonlocal_terms(expression):
             return error
         theirs = read_values(statement, expression, solution.companion, points)
-        return np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, _INTEGRAL_SAFETY * error)
+        error = np.where(grows_at_a_jump(solution, expression, points, theirs), np.inf, _INTEGRAL_SAFETY * error)
     with np.errstate(invalid="ignore"):
         for item, amount in singular_errors(statement, solution.fields, solution.companion, expression, points):
+            if is_smeared and not nonlocal_terms(item):
+                continue
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
             shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
             error = error + np.abs(read_values(statement, moved, solution.fields, shifted) - values)
