@@ -140,6 +140,13 @@ class FrontWatch:
     def has_jump(self) -> bool:
         return self.roughness.name == "JUMP"
 
+    @property
+    def may_have_failed_at_a_front(self) -> bool:
+        """Whether finite volumes are worth a try once the preferred method has failed."""
+        if not self.may_form_fronts:
+            return self.has_jump
+        return not self.refusal and (self.has_cause or bool(self.roughness))
+
     def starts_with_a_jump(self) -> bool:
         """Whether a jump of the data travels. Raises ProblemError if the equations do not say how."""
         if not self.is_of_first_order or not self._data_jump():
@@ -230,7 +237,7 @@ def solve_past_fronts(
     except ConvergenceError as error:
         if reason := watch.unconserved():
             raise type(error)(f"{error} If a shock forms: {reason}.", error.solution) from None
-        if not has_time() or not (watch.roughness if watch.may_form_fronts else watch.has_jump):
+        if not has_time() or not watch.may_have_failed_at_a_front:
             raise
         failure = error
     try:

@@ -196,15 +196,26 @@ def _with_pulses(statement: Statement) -> Statement:
     return replace(statement, equations=equations, conditions=conditions, notes=tuple(dict.fromkeys(notes)))
 
 
+def pulse_duration(statement: Statement) -> float:
+    """The time over which the statement's impulses at one place and instant are spread, or zero if it has none."""
+    has_one = statement.notes and any(_has_pulse(statement, relation) for relation in statement.relations)
+    return _PULSE * statement.length(TIME) if has_one else 0.0
+
+
+def _has_pulse(statement: Statement, relation: Relation) -> bool:
+    if TIME not in statement.domain:
+        return False
+    earlier = {symbol(TIME): symbol(TIME) - _PULSE * statement.length(TIME)}
+    steps = relation.written.atoms(If, Floor)
+    return any(step.has(symbol(TIME)) and step.xreplace(earlier) in steps for step in steps)
+
+
 def undamped_blow(statement: Statement) -> Relation | None:
     """An equation of second order in time that is struck at one place and instant, and does not damp short waves."""
-    earlier = symbol(TIME) - _PULSE * statement.length(TIME) if TIME in statement.domain else None
-    for equation in statement.equations if statement.notes and earlier is not None else ():
+    for equation in statement.equations if statement.notes else ():
         derivatives = [jet.derivative for jet in jet_variables(equation.residual)]
         is_damped = any(TIME in own and set(own) != {TIME} for own in derivatives)
-        steps = equation.written.atoms(If, Floor)
-        has_pulse = any(step.has(symbol(TIME)) and step.xreplace({symbol(TIME): earlier}) in steps for step in steps)
-        if has_pulse and (TIME, TIME) in derivatives and not is_damped:
+        if (TIME, TIME) in derivatives and not is_damped and _has_pulse(statement, equation):
             return equation
     return None
 

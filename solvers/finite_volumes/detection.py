@@ -35,8 +35,12 @@ class Roughness(IntEnum):
 
 
 def roughness(first: CellAverages, task: Task) -> Roughness:
-    """The worst that every pair of grids shows. A problem whose passes fail counts as smooth, as nothing is known."""
-    found = Roughness.JUMP
+    """A jump if every pair of grids shows one, or a kink if the finest does: on coarser ones curvature may hide that.
+
+    A problem whose passes fail counts as smooth, as nothing is known.
+    """
+    always_jumps = True
+    kinks = False
     before = None
     for refinement in _REFINEMENTS[len(first.counts)]:
         scheme = first.refined_by(refinement, {})
@@ -46,11 +50,10 @@ def roughness(first: CellAverages, task: Task) -> Roughness:
             return Roughness.SMOOTH
         if before is not None:
             jumps, kinks = (now > np.maximum(np.array([_AT_A_JUMP, _AT_A_KINK]) * before, _NEGLIGIBLE)).any(axis=0)
-            found = min(found, Roughness.JUMP if jumps else Roughness.KINK if kinks else Roughness.SMOOTH)
-        if not found:
-            break
+            always_jumps &= jumps
+            kinks |= jumps
         before = now
-    return found
+    return Roughness.JUMP if always_jumps else Roughness.KINK if kinks else Roughness.SMOOTH
 
 
 def _largest_differences(scheme: CellAverages, fields: Mapping[str, Field]) -> Iterator[Floats]:

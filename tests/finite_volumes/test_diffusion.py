@@ -136,3 +136,13 @@ def test_integrals_of_the_flux_after_a_sudden_start_diverge_or_cover_the_truth()
     assert solution["integral(u_x(0, t)^2, t, 0, 0.01)"].read().error == np.inf  # the flux is 1/sqrt(pi*t)
     reading = solution["integral(abs(u_x(0, t))^1.5, t, 0, 0.01)"].read()
     assert abs(reading.value - 4 * 0.01**0.25 / np.pi**0.75) < reading.error < 0.2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("depth", ["h", "abs(h)"])
+def test_auto_finds_the_kink_of_a_strongly_curved_mound(depth):
+    conditions = ["h(x, 0) = max(2*(1 - (x/20)^2), 0)", "h_x = 0 on boundary"]
+    keys = {"domain": {"x": [0, 80], "t": [0, 30]}, "fields": "h", "equations": f"h_t = diff(25*{depth}*h_x, x)"}
+    solution = Problem(**keys, conditions=conditions).solve()
+    assert solution.report.method == "fv"
+    assert solution["h"](x=0, t=30) == approx(2 / 23.5 ** (1 / 3), abs=1e-3)

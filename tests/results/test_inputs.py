@@ -60,7 +60,7 @@ def refused():
     ],
 )
 def test_a_command_refuses_before_it_solves(line, capsys, monkeypatch):
-    import_module("pdsl.cli.learn")  # it needs the function that goes next
+    import_module("pdsl.solvers.batches.jobs")  # it needs the function that goes next
     monkeypatch.delattr(solving, "solve")
     with pytest.raises(SystemExit, match="2"):
         main(line.split())

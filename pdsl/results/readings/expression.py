@@ -34,7 +34,7 @@ from pdsl.results.points import checked_place, checked_points, listing
 from pdsl.results.reading import Reading
 from pdsl.results.readings.bands import Band, confidence_band, prediction_band
 from pdsl.results.readings.crossings import find_crossings, root_errors
-from pdsl.results.readings.extremes import Maximum, highest
+from pdsl.results.readings.extremes import Maximum, highest, one_sided_error
 from pdsl.results.readings.far_field import at_the_cuts, beyond_the_cut, by_zones, continued, reaches_infinity
 from pdsl.results.readings.fronts import crossing_spread, extreme_error
 from pdsl.results.readings.local_error import grows_at_a_jump, local_error, may_be_zero
@@ -309,11 +309,12 @@ class SolvedExpression:
         section = self._section(sign * self.expression, fixed)
         if _spans_a_mesh(section):
             return self._extreme_on_mesh(sign, section)
+        error_at = partial(one_sided_error, section, lambda places: self._solver_error(section.points(places)))
         if not section.free:
             summit = None if np.isnan(self(**section.fixed)) else Maximum(np.empty(0), 0.0, False)
         else:
             with one_blas_thread():
-                summit = highest(section, lambda places: self._solver_error(section.points(places)))
+                summit = highest(section, error_at)
         if summit is None:
             raise self._no_value(section)
         place = self._place_in(section, summit.place)
@@ -328,6 +329,9 @@ class SolvedExpression:
                 self.solution, section, summit.place, rival, lambda p: self.error(**section.points(p))
             )
             return replace(reading, error=error)
+        if section.free and self.solution.statement.events and not self.solution.fit:
+            error = float(error_at(summit.place))
+            reading = replace(reading, error=error, note=reading.note if np.isinf(error) else "")
         return replace(reading, error=reading.error + summit.excess)
 
     @property

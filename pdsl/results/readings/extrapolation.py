@@ -36,6 +36,7 @@ from pdsl.results.sampling import Fields, breaks_along, cell_widths
 _HALVINGS = 40  # of a distance or of a panel, down to about the finest cell that floating point allows
 _AGREEMENT = 0.12  # of a change, within which both approximations must agree on it
 _SETTLED = 0.1  # of the changes after a law: at a singularity, the approximations end about twice as far apart
+_CHANCE = 1e-4  # of a law's last change: if they differ by less in all that follows, it held by chance
 _RUN = 3  # changes in a row that show a law
 _SMOOTH = 0.56  # the ratio of changes is a half for a smooth function, or less
 _DIVERGENT = 0.88  # from this ratio on, a series cannot be told from one that diverges
@@ -232,6 +233,8 @@ def _remainder(changes: Floats, others: Floats, may_level_off: bool = False, mos
     later_laws: Floats = np.cumsum(is_law[:, ::-1], axis=-1)[:, ::-1] - is_law
     ends = is_law & ~np.roll(is_law, -1, axis=-1)
     counts = ends & ((later_laws == 0) | (discord > np.abs(runs[..., -1]))) & (ratio > _SMOOTH)
+    # Toward a singularity the approximations part, unless the law lasts to the end.
+    counts[:, :-2] &= (discord > _CHANCE * np.abs(runs[..., -1]))[:, :-2]
     if may_level_off:
         counts &= ~_is_settled(changes, others)
     worst = np.where(counts, np.where(diverges, np.inf, errors), 0.0).max(axis=-1)

@@ -16,6 +16,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Floats
+from pdsl.language.statement import TIME
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 from pdsl.numerics.intervals import Interval
 from pdsl.results.readings.section import Section
@@ -29,6 +30,8 @@ _SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singulari
 _FOLLOWED = 16  # the few, which are the highest
 _GENERIC = 0.382  # of an interval: a place at which nothing special happens
 _ASCENT = {"ftol": 1e-12, "maxiter": 60}  # to rounding, which a smooth peak reaches in about ten steps
+_MOMENTS = (1e-8, 1e-6, 1e-4)  # of the span of t: one is likely to be just more than the error of an event's time
+_CONTINUOUS = 0.01  # of a value: if it changes by more within a moment, it may be singular
 _RIVALS = 8  # other peaks whose errors are looked at
 _NEAR = 1e-5  # of the domain: closer to a face where it is 0/0, a quotient shows only the error of its numerator
 _REMOTE = 1e4  # widths of a pole's box, from where the value must grow on its way there
@@ -47,6 +50,26 @@ class Maximum:
 def highest(section: Section, error_at: Callable[[Floats], Floats]) -> Maximum | None:
     """The section's greatest value, or None if it has none. `error_at` gives the solution's error at places."""
     return _BranchAndBound(section, error_at).run()
+
+
+def one_sided_error(section: Section, error_at: Callable[[Floats], Floats], places: Floats) -> Floats:
+    """The error of the values at these places as candidates for an extreme, where events may make them jump.
+
+    Right at an event, two approximations may lie on different sides of its jump. But an extreme there is the limit from
+    one side, whenever the event happens. So the error a moment away will do, with the change of the value up to there.
+    """
+    error = error_at(places)
+    if not section.statement.events or TIME not in section.free:
+        return error
+    values = section.values(places)
+    along = np.array([name == TIME for name in section.free])
+    for moment in np.outer(_MOMENTS, [-1, 1]).ravel() * section.statement.length(TIME):
+        nearby = (places + moment * along).clip(*section.extent.T)
+        change = np.abs(section.values(nearby) - values)
+        if (change < np.minimum(error / 2, _CONTINUOUS * np.abs(values))).any():
+            bound = error_at(nearby) + change
+            error = np.where(bound < np.minimum(error, _CONTINUOUS * np.abs(values)), bound, error)
+    return error
 
 
 class _BranchAndBound:

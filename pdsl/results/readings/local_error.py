@@ -17,7 +17,8 @@ from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.kernel.running_error import EPSILON, FIELD_ROUNDING
-from pdsl.language.statement import NEARNESS, Statement
+from pdsl.language.impulse_limits import pulse_duration
+from pdsl.language.statement import NEARNESS, TIME, Statement
 from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
 from pdsl.results.data import SolutionData
@@ -105,6 +106,7 @@ def smooth_error(
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
         error += _switching_error(solution, expression, points, values)
+        error += _pulse_error(solution, expression, points, values)
         for part in _eigenvalue_parts(statement, expression):
             moved = expression.xreplace({part: part + report.eigenvalue_error})
             error += np.abs(read_values(statement, moved, fields, points) - values)
@@ -129,6 +131,22 @@ def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[s
             changes.append(np.abs(read_values(statement, expression.xreplace(moved), fields, points) - values))
         error += np.nan_to_num(changes, posinf=0.0).max(axis=0, initial=0.0)
     return error
+
+
+def _pulse_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:
+    """The effect of spreading an impulse over a short pulse, which both approximations share.
+
+    The answer lags by half the pulse, and the pulse's area is right only to the rounding of its ends.
+    """
+    statement = solution.statement
+    if not (duration := pulse_duration(statement)):
+        return np.zeros(())
+    start, end = statement.domain[TIME]
+    error = np.spacing(max(abs(start), abs(end))) / duration * np.abs(values)
+    if TIME in points:
+        nearby = {**points, TIME: points[TIME] + np.where(points[TIME] + duration <= end, duration, -duration)}
+        error = error + np.abs(read_values(statement, expression, solution.fields, nearby) - values)
+    return np.asarray(error)
 
 
 def grows_at_a_jump(
