@@ -1,7 +1,6 @@
 """No output takes the place of a file that it was made from."""
 
 import os
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -60,8 +59,7 @@ def refused():
     ],
 )
 def test_a_command_refuses_before_it_solves(line, capsys, monkeypatch):
-    import_module("pdsl.solvers.batches.jobs")  # it needs the function that goes next
-    monkeypatch.delattr(solving, "solve")
+    monkeypatch.delattr(solving, "make_task")  # so that any solve fails
     with pytest.raises(SystemExit, match="2"):
         main(line.split())
     assert "input" in capsys.readouterr().err
