@@ -30,6 +30,7 @@ from pdsl.language.impulse_limits import check_initial_steps, with_impulses_reso
 from pdsl.language.lowering import Lowering
 from pdsl.language.noise import read_noise
 from pdsl.language.one_sided import from_inside
+from pdsl.language.prescribed_fields import with_prescribed_steps
 from pdsl.language.scope import Scope
 from pdsl.language.source import as_text, normalise, plain
 from pdsl.language.statement import TIME, Frozen, Relation, Statement
@@ -117,6 +118,7 @@ def lower_statement(scope: Scope) -> Statement:
         noise=Frozen(read_noise(scope, observed)),
         parts=_parts(scope),
     )
+    statement = with_prescribed_steps(statement, scope.calculus)
     history = HistoryCondition(scope, statement)
     lines = [text for text in source.get("conditions", ()) if not history.takes(text)]
     conditions = [part for text in lines for part in relations.conditions(scope, statement, text)]

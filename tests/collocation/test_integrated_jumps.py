@@ -32,6 +32,19 @@ def test_a_hereditary_integral_remembers_a_step(equations, conditions, field, tr
     assert_reads(problem(equations, conditions).solve()[field].read(t=2), true)
 
 
+@pytest.mark.parametrize(
+    ("equations", "true"),
+    [
+        (["e = if(t > 1, 1, 0)", "s' + s = e'"], exp(-1)),
+        (["e = if(t > 0, 1, 0)", "s' + s = e'"], exp(-2)),
+        (["2*e = if(t > 1, 2, 0)", "diff(s - e, t) + s = 0"], exp(-1)),
+        (["e = min(t, 1)", "s' + s = e'"], exp(-1) - exp(-2)),
+    ],
+)
+def test_a_high_pass_filter_passes_the_step_of_a_prescribed_field(equations, true):
+    assert_reads(problem(equations, ["s(0) = 0"]).solve()["s"].read(t=2), true)
+
+
 def test_a_step_right_at_the_lower_limit_is_ambiguous():
     with pytest.raises(ProblemError, match="whether the step counts"):
         problem(["e = if(t > 0, 1, 0)", RELAXATION])
