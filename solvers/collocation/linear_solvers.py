@@ -11,6 +11,7 @@ deadline. A march is an integration in time, or along the coordinate that plays 
 uniform source, added to an equation so that one more condition can be imposed.
 """
 
+from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property, partial
 from math import log2, prod
@@ -35,6 +36,8 @@ _FILL = 8  # times the fields of one equation, that a row of the factors reaches
 _SMALL = 300  # unknowns, up to which nothing beats a direct solver
 _LARGE = 50_000  # unknowns, from which the iterations of one step take long enough to tick between
 _DENSE_NONLOCAL = 2500  # unknowns, up to which a dense matrix with the integrals takes under a second
+_DENSE_IN_A_MARCH = 400  # unknowns, up to which such factors cost no more than the iterations of a few steps
+_QUICK_ITERATIONS = 30  # of GMRES between those sizes: plenty for a smooth kernel, or for integrals in a few rows
 _NONLOCAL_ITERATIONS = 400  # of GMRES beyond that, where nothing sturdier is left to try
 _CHEAP_FACTORS = 3e6  # entries, up to which factors beat a poorly preconditioned iteration
 _VERY_CHEAP_FACTORS = 3e5  # and a fairly preconditioned one
@@ -138,20 +141,15 @@ class GridSolver(LinearSolver):
         # It iterates for about as long as factors would take.
         worth = _factor_entries(system) / system.size / _ITERATION_ENTRIES if self._fits(system, shifts) else np.inf
         iterations = int(np.clip(worth, *_ITERATIONS))
-        solvers = [self._krylov(held, shifts, averaged, allowed, iterations, not held.average.spread < _POOR_SPREAD)]
 
-        def solve(right: Any) -> Any:
-            """Solves by GMRES, and by factors from its first failure on."""
-            try:
-                return solvers[0](right)
-            except KrylovFailure:
-                if system.plan.march and _all_equispaced(system):  # a shorter step is cheaper than a dense matrix
-                    raise np.linalg.LinAlgError("the iteration does not converge") from None
-                self.least = self.kind = SolverKind.DIRECT
-                solvers[0] = self._direct(held, shifts, allowed)
-                return solvers[0](right)
+        def factors() -> Solve:
+            if system.plan.march and _all_equispaced(system):  # a shorter step is cheaper than a dense matrix
+                raise np.linalg.LinAlgError("the iteration does not converge")
+            self.least = self.kind = SolverKind.DIRECT
+            return self._direct(held, shifts, allowed)
 
-        return solve
+        is_poor = not held.average.spread < _POOR_SPREAD
+        return _with_fallback(self._krylov(held, shifts, averaged, allowed, iterations, is_poor), factors)
 
     def _fits(self, system: GridEquations, shifts: Any) -> bool:
         """Whether direct factors for all these shifts would fit in memory."""
@@ -214,29 +212,31 @@ class GridSolver(LinearSolver):
         return verified(solve, apply, system.spread(units), accuracy**0.5) if verify else solve
 
     def _direct(self, held: "_Held", shifts: Any, allowed: Floats) -> Solve:
-        """A solver by LU factors. Integrals join a dense matrix while it is small, and are otherwise left to GMRES."""
+        """A solver by LU factors. Integrals join a dense matrix while it is small, and are otherwise left to GMRES.
+
+        A march needs new factors again and again, so it takes all but the smallest dense ones only where GMRES is slow.
+        """
         jacobian = held.jacobian
         system = jacobian.system
         powers = shifts[:, None] ** np.arange(jacobian.depth)
-        if system.has_nonlocal and system.size <= _DENSE_NONLOCAL:
-            return factor_dense(np.tensordot(powers, held.dense, 1))
         if not system.has_nonlocal:
             return self._factor_local(jacobian, powers)
-        advice = " A looser tol needs fewer." if self.level.refined else ""
-        too_large = Stalled(f"Its integrals couple {system.size:,} unknowns, more than it can solve for.{advice}")
+
+        def dense() -> Solve:
+            if system.size > _DENSE_NONLOCAL:
+                advice = " A looser tol needs fewer." if self.level.refined else ""
+                raise Stalled(f"Its integrals couple {system.size:,} unknowns, more than it can solve for.{advice}")
+            return factor_dense(np.tensordot(powers, held.dense, 1))
+
+        may_be_dense = system.size <= _DENSE_NONLOCAL
+        if may_be_dense and (system.size <= _DENSE_IN_A_MARCH or not system.plan.march):
+            return dense()
+        iterations = _QUICK_ITERATIONS if may_be_dense else _NONLOCAL_ITERATIONS
         try:
-            iterate = self._krylov(held, shifts, self._factor_local(jacobian, powers), allowed, _NONLOCAL_ITERATIONS)
+            local = self._factor_local(jacobian, powers)
         except np.linalg.LinAlgError:
-            raise too_large from None
-
-        def solve(right: Any) -> Any:
-            """Solves by GMRES around the factors of the local terms. Raises Stalled if that does not converge."""
-            try:
-                return iterate(right)
-            except KrylovFailure:
-                raise too_large from None
-
-        return solve
+            return dense()
+        return _with_fallback(self._krylov(held, shifts, local, allowed, iterations), dense)
 
     def _factor_local(self, jacobian: GridJacobian, powers: Any) -> Solve:
         """Factors all terms but the integrals. Large factors are made by fronts, so that the deadline holds.
@@ -307,6 +307,21 @@ class _Held:
     def dense(self) -> Floats:
         """The whole Jacobian, integrals included, as (order along the march, rows, columns)."""
         return self.jacobian.dense_with_nonlocal()
+
+
+def _with_fallback(iterate: Solve, sturdier: Callable[[], Solve]) -> Solve:
+    """Solves by the iteration, and from its first failure on by the solver that `sturdier` makes."""
+    solvers = [iterate]
+
+    def solve(right: Any) -> Any:
+        try:
+            return solvers[0](right)
+        except KrylovFailure:
+            pass
+        solvers[0] = sturdier()
+        return solvers[0](right)
+
+    return solve
 
 
 def _all_equispaced(system: GridEquations) -> bool:

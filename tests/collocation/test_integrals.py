@@ -70,3 +70,9 @@ def test_a_narrow_convolution_kernel_away_from_the_origin_is_found():
     (term,) = statement.equations[0].residual.atoms(Convolve)
     (axis,), (factors,), _ = separated(statement, term.args[0])
     assert factors[0] @ axis.quadrature == pytest.approx(1e-5 * sqrt(pi), rel=1e-8)
+
+
+def test_the_error_of_a_slope_allows_for_what_both_passes_share():
+    equation = "M = 1 - exp(-0.8*t)*(1 + 0.8*t) + integral(0.64*(t - s)*exp(-0.8*(t - s))*M(s), s, 0, t)"
+    reading = Problem(domain={"t": [0, 20]}, fields="M", equations=equation).solve()["M'"].read(t=20)
+    assert abs(reading.value - 0.4) < reading.error < 1e-6  # the renewal density of Erlang's distribution
