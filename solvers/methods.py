@@ -34,8 +34,12 @@ def choose(statement: Statement, method: str | Solver) -> Solver:
 
     Where fronts may form, `auto` makes a trial solve to see whether it would turn to finite volumes.
     """
+    from pdsl.solvers import reformulation
+
     solver = first_choice(statement, method)
-    return settled_by_trial(statement, solver) if method == "auto" else solver
+    # A reformulated problem has no box to try until it is solved, and each of its solves then chooses for itself.
+    is_tried = method == "auto" and not reformulation.is_needed(statement)
+    return settled_by_trial(statement, solver) if is_tried else solver
 
 
 def with_default_tol(statement: Statement, method: str | Solver, task: Task) -> Task:

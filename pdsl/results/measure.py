@@ -30,7 +30,7 @@ from pdsl.numerics.mesh.quadrature import CellRule, thinned_rule
 from pdsl.numerics.point_sets import kronecker_points, sobol_points
 from pdsl.numerics.polynomials import composite_gauss
 from pdsl.results.displaced_jumps import sliver_factors
-from pdsl.results.vectors import vector_groups
+from pdsl.results.vectors import pressures_of, vector_groups
 
 # Each count of points costs a few hundredths of a second, and gives an RMS to a few per cent or better.
 _GRID_POINTS = 120_000
@@ -253,7 +253,7 @@ def differences(
     """Two dicts by field: its RMS difference from its counterpart in `others` over its scale, and that scale.
 
     The scale is measured on `fields`, or on `others` if `trust_others`. A vector's component that the two cannot tell
-    from zero takes the scale of the largest.
+    from zero takes the scale of the largest. Such a pressure takes the size of the stresses in the equations.
     """
     errors = {}
     scales = {}
@@ -270,12 +270,13 @@ def differences(
             gaps = gaps * sliver_factors(field, others[name], rule.places[TIME])
         error = rule.norm(gaps) / scales[name]
         errors[name] = error if np.isfinite(error) else float("inf")
+    wider = {name: equation_scale(statement, name) for name in pressures_of(statement)}
     for group in vector_groups(statement):
-        members = [name for name in group if name in fields]
-        for name in (name for name in members if errors[name] > _INDISTINCT):
-            largest = max(scales[other] for other in members)
-            errors[name] *= scales[name] / largest
-            scales[name] = largest
+        wider |= dict.fromkeys(group, max(scales.get(name, 0.0) for name in group))
+    for name in (name for name in wider if name in fields and errors[name] > _INDISTINCT):
+        largest = max(wider[name], scales[name])
+        errors[name] *= scales[name] / largest
+        scales[name] = largest
     for pair in statement.complex_fields.values():  # the error of a complex field is that of both its parts
         if errors.keys() >= set(pair):
             errors |= dict.fromkeys(pair, hypot(*(errors[part] for part in pair)))

@@ -8,6 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+# Of a field's error. A slope or an eigenvalue may be far better than the field, and then two passes can agree on it
+# by chance, or share an error that comes from elsewhere. No estimate is taken for less than this.
+POLLUTION = 1e-2
+
 
 @dataclass(frozen=True)
 class Report:

@@ -70,6 +70,23 @@ def vector_groups(statement: Statement) -> list[list[str]]:
     return [[jet.field for jet in group if jet] for group in groups if all(group)]
 
 
+@lru_cache(maxsize=8)
+def pressures_of(statement: Statement) -> list[str]:
+    """The fields that enforce a flow's continuity: each equation holds at most one of their slopes, and no more."""
+    if velocity_of(statement) is None:
+        return []
+    slopes = {(name,) for name in statement.space}
+
+    def is_pressure(name: str) -> bool:
+        held = [
+            {jet.derivative for jet in jet_variables(equation.residual) if jet.field == name and jet.derivative}
+            for equation in statement.equations
+        ]
+        return set().union(*held) == slopes and all(len(own) <= 1 for own in held)
+
+    return list(filter(is_pressure, statement.fields))
+
+
 def _as_field(component: object) -> JetVariable | None:
     """The component's jet variable if it is a plain field, neither differentiated nor pinned to a place."""
     jet = JetVariable.of(component) if isinstance(component, Expr) and component.is_Symbol else None

@@ -35,7 +35,7 @@ from pdsl.solvers.transient.clock import shortest_interval, with_cuts
 
 _GRADING = 0.3  # of successive cells toward a singular place: near the best for a root, and mild enough for a layer
 _HIGHEST_DEGREE = 12  # beyond it the matrices lose more digits than the degree gains
-_DEEP_DEGREE = 10  # at which a few cells hold smooth data to twelve digits, and a finer pass can still raise it
+DEEP_DEGREE = 10  # at which a few cells hold smooth data to twelve digits, and a finer pass can still raise it
 _FIRST_EQUISPACED = 16  # equispaced nodes: with fewer, the highest modes that judge them are the solution's own
 _MOST_FIRST_EQUISPACED = 512  # data that need more have narrow features, for which cells are cheaper
 _FINER_EQUISPACED = 1.2  # more such nodes from pass to pass, which at spectral accuracy halves the error at least
@@ -155,7 +155,7 @@ def resolving_waves(
 def resolving_data(plan: GridPlan, mesh: Mesh) -> Mesh:
     """The mesh prepared to resolve every ripple in the data, however faint it is."""
     if len(mesh.edges.keys() - mesh.equispaced.keys()) > 1:
-        mesh = replace(mesh, degree=max(mesh.degree, _DEEP_DEGREE))
+        mesh = replace(mesh, degree=max(mesh.degree, DEEP_DEGREE))
     for name in mesh.equispaced:
         if (waves := highest_mode(plan.statement, name, 0.0)) < np.inf:
             mesh = resolving(mesh, name, waves, np.empty(0))

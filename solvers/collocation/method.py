@@ -10,16 +10,17 @@ from typing import ClassVar
 from pdsl.compiler.explicit_form import solved_for_rates
 from pdsl.compiler.gradient_flow import NotAGradientFlow, gradient_flow
 from pdsl.compiler.grid.convolution import kernel_error
-from pdsl.compiler.grid.plan import make_plan
+from pdsl.compiler.grid.plan import GridPlan, make_plan
 from pdsl.compiler.grid.tractions import with_matched_tractions
 from pdsl.compiler.orders import Unsupported
 from pdsl.language.errors import ProblemError
 from pdsl.language.kinds import ProblemKind
 from pdsl.language.statement import Statement
+from pdsl.language.symbols import nonlocal_terms
 from pdsl.solvers.classical import ClassicalSolver
 from pdsl.solvers.collocation.discretisation import SplineCollocation
 from pdsl.solvers.collocation.fixed_steps import FixedSteps
-from pdsl.solvers.collocation.meshing import first_mesh
+from pdsl.solvers.collocation.meshing import DEEP_DEGREE, first_mesh
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.steady.step_limiter import with_dead_zones
 
@@ -101,7 +102,7 @@ class FiniteDifferences(ClassicalSolver):
         plan = make_plan(statement, varying) if varying else make_plan(statement)
         if plan.march is None:
             plan = with_dead_zones(with_matched_tractions(plan))
-        degree = self.order - 1 if self.order else _FIRST_DEGREE
+        degree = self.order - 1 if self.order else _first_degree(plan)
         return SplineCollocation(plan, first_mesh(plan, degree, tol, self.points, self.order))
 
     def discretise_again(
@@ -116,3 +117,9 @@ class FiniteDifferences(ClassicalSolver):
     def pass_solver(self) -> FixedSteps | None:
         """What takes equal steps, if the user has chosen such a stepper."""
         return None if self.stepper == "radau" else FixedSteps(self.stepper, self.step)
+
+
+def _first_degree(plan: GridPlan) -> int:
+    """A march with integrals resolves its start to twelve digits. A low degree would need thousands of nodes."""
+    has_integrals = any(nonlocal_terms(relation.residual) for relation in plan.statement.relations)
+    return DEEP_DEGREE if plan.march and len(plan.grid) == 1 and has_integrals else _FIRST_DEGREE

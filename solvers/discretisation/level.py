@@ -17,7 +17,7 @@ from pdsl.compiler.plan import Plan
 from pdsl.fields.base import Floats
 from pdsl.numerics.memory import available_bytes
 from pdsl.results.measure import equation_scale
-from pdsl.results.vectors import vector_groups
+from pdsl.results.vectors import pressures_of, vector_groups
 from pdsl.solvers.base import Stalled, Task
 from pdsl.solvers.discretisation.cost_model import CostModel, need_time
 from pdsl.solvers.memo import Memo
@@ -67,12 +67,20 @@ class Level:
             largest = deviations[members].max()
             is_nothing = members & (deviations < _NOTHING * self.target * largest)
             deviations = np.where(is_nothing, largest, deviations)
+        deviations = np.where(deviations < _NOTHING * self.target * self._stresses, self._stresses, deviations)
         return self.target * deviations + _ROUNDING * sizes + self._floor
 
     @cached_property
     def _vectors(self) -> list[NDArray[np.bool_]]:
         """For each vector, which fields are its components."""
         return [np.isin(list(self.plan.fields), group) for group in vector_groups(self.plan.statement)]
+
+    @cached_property
+    def _stresses(self) -> Floats:
+        """For a flow's pressure, which may likewise be zero, the size of the stresses. Zero for other fields."""
+        statement = self.plan.statement
+        pressures = pressures_of(statement)
+        return np.array([equation_scale(statement, name) if name in pressures else 0.0 for name in self.plan.fields])
 
     @cached_property
     def _floor(self) -> Floats:
@@ -121,7 +129,7 @@ class Level:
             f"It would need {what}, which takes about {size / 1e9:.2g} GB, and its limit is {self.memory_gb:g} GB."
         )
         if size <= (available := available_bytes()):
-            message += " Raise it with --memory-gb, or as in pdsl.solvers.FiniteDifferences(memory_gb=...)."
+            message += " Raise it with --memory-gb, or with the memory_gb of the method's class in pdsl.solvers."
         else:
             message += f" A larger memory_gb would not do: {available / 1e9:.2g} GB are free on this machine."
         if stepped or self.refined:

@@ -16,7 +16,7 @@ from pdsl.language.statement import Frozen, Statement
 from pdsl.language.symbols import JetVariable
 from pdsl.results.readings.expression import greatest
 from pdsl.results.readings.section import Section
-from pdsl.results.report import Report
+from pdsl.results.report import POLLUTION, Report
 from pdsl.results.solution import Solution
 from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.eigen.comparison import ComparedMode
@@ -36,7 +36,8 @@ def mode_solution(
         _fields(problem, statement, system, unknowns / peak)
         for system, unknowns in zip(systems, (mode.unknowns, mode.counterpart))
     )
-    root_error = report.factor * mode.root_change + report.margin * mode.root_scale
+    root_change = max(mode.root_change, POLLUTION * float(mode.changes.max()) * abs(mode.root))
+    root_error = report.factor * root_change + report.margin * mode.root_scale
     # The square root of a change, where the root is zero.
     error = root_error if problem.step == 1 else root_error / max(2 * abs(value), root_error**0.5)
     errors = {problem.name: float(error / abs(value) if value else root_error / mode.root_scale)}

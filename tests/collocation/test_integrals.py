@@ -7,6 +7,7 @@ import pytest
 from pdsl import Problem, ProblemError
 from pdsl.compiler.grid.convolution import separated
 from pdsl.language.symbols import Convolve
+from pdsl.solvers import FiniteDifferences
 
 
 def solved(equation, conditions=()):
@@ -76,3 +77,19 @@ def test_the_error_of_a_slope_allows_for_what_both_passes_share():
     equation = "M = 1 - exp(-0.8*t)*(1 + 0.8*t) + integral(0.64*(t - s)*exp(-0.8*(t - s))*M(s), s, 0, t)"
     reading = Problem(domain={"t": [0, 20]}, fields="M", equations=equation).solve()["M'"].read(t=20)
     assert abs(reading.value - 0.4) < reading.error < 1e-6  # the renewal density of Erlang's distribution
+
+
+def test_a_population_balance_needs_few_nodes():
+    keys = {"domain": {"x": [0, 30], "t": [0, 5]}, "fields": "n", "conditions": "n(x, 0) = exp(-x)"}
+    solution = Problem(**keys, equations="n_t = -x*n + 2*integral(n(s, t), s, x, 30)").solve()
+    assert solution["n"](x=0.5, t=2) == pytest.approx(9 * exp(-1.5), rel=1e-5)
+    assert solution.report.details["unknowns"] < 1000
+
+
+@pytest.mark.slow
+def test_births_enter_through_an_integral():
+    # The stable age distribution, which grows at the rate 1: its births are the integral of exp(a)*n.
+    conditions = ["n(a, 0) = exp(-a)", "n(0, t) = integral(exp(a)*n, a, 0, 4)/4"]
+    problem = Problem(domain={"a": [0, 4], "t": [0, 2]}, fields="n", equations="n_t + n_a = 0", conditions=conditions)
+    solution = problem.solve(FiniteDifferences(points=600))  # enough unknowns for the iteration to take over
+    assert solution["n"](a=1, t=2) == pytest.approx(exp(1), rel=1e-4)

@@ -182,3 +182,20 @@ def test_a_coefficient_that_is_lost_by_cancellation_is_refused():
     equation = "-laplace(u) + 1e19*(sqrt(1 + 1e-17*x*y) - 1)*u = z*u"
     with pytest.raises(ProblemError, match="cancellation"):
         problem(equation, HELD, {"x": [0, 1], "y": [0, 1]}).solve()
+
+
+@pytest.mark.slow
+def test_the_error_of_an_eigenvalue_covers_that_of_a_curved_boundary():
+    def cross_product(k):
+        return special.j1(1.5 * k) * special.y1(5 * k) - special.j1(5 * k) * special.y1(1.5 * k)
+
+    modes = Problem(
+        domain={"x": [-5, 5], "y": [-5, 5]},
+        region={"shield": "x^2 + y^2 < 25", "core": "x^2 + y^2 > 1.5^2"},
+        fields="u",
+        eigenvalue="k",
+        equations="laplace(u) + k^2*u = 0",
+        conditions="u = 0 on boundary",
+    ).modes(4)
+    for reading in (mode["k"].read() for mode in modes[1:3]):
+        assert abs(reading.value - brentq(cross_product, 0.9, 1, xtol=1e-14)) < reading.error < 1e-5

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from pytest import approx
-from scipy.special import erfc
+from scipy.special import erfc, exp1
 
 import pdsl
 from pdsl import ConvergenceError, Problem, ProblemError
@@ -182,3 +182,19 @@ def test_a_constant_that_an_integral_fixes_sets_the_length_and_is_no_eigenvalue(
     keys = {"domain": {"L": [0, "inf"]}, "fields": {"n": ["L"], "G": []}, "guess": guess}
     solution = Problem(**keys, equations=equations, conditions="n(0) = 1e20*G").solve()
     assert solution["G"]() * 1e7 == pytest.approx((150 / 6300e20 / 1800**4) ** 0.2 * 1e7, rel=1e-4)
+
+
+@pytest.mark.slow
+def test_a_pumping_test_is_fitted_on_the_whole_aquifer():
+    times = np.geomspace(2, 1000, 18) / 1440
+    theis = 800 / (4 * np.pi * 460) * exp1(30**2 * 1.8e-4 / (4 * 460 * times))
+    solution = Problem(
+        domain={"r": [0.15, "inf"], "t": [0, 0.7]},
+        coordinates="cylindrical",
+        fields="s",
+        unknowns={"T": {"guess": 200, "range": [10, 5000]}, "S": {"guess": 1e-3, "range": [1e-6, 0.1]}},
+        data={"r": 30 + 0 * times, "t": times, "s": theis + 0.005 * np.random.default_rng(3).standard_normal(18)},
+        equations="S*s_t = T*laplace(s)",
+        conditions=["s(r, 0) = 0", "-2*pi*0.15*T*s_r(0.15, t) = 800", "s(inf, t) = 0"],
+    ).solve()
+    assert solution.fit.parameters["T"].value == approx(460, rel=0.03)

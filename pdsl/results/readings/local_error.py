@@ -26,7 +26,7 @@ from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.extrapolation import singular_errors
 from pdsl.results.readings.fronts import front_error
 from pdsl.results.readings.singular import singular_at
-from pdsl.results.report import Report
+from pdsl.results.report import POLLUTION, Report
 from pdsl.results.sampling import Fields, cell_widths, masked_values, read_values
 
 _SHIFT = symbol("shift#")
@@ -34,7 +34,6 @@ _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, a
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
 _INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across a front, or only at order one half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
-_POLLUTION = 1e-3  # of the solution's error: where a slope is far better than that, both may share what is left
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
 _STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
@@ -94,7 +93,7 @@ def smooth_error(
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
         error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
         if any(jet.derivative for jet in jet_variables(expression)):
-            error = np.maximum(error, _POLLUTION * min(max(report.errors.values()), report.tol) * size)
+            error = np.maximum(error, POLLUTION * min(max(report.errors.values()), report.tol) * size)
         error = np.maximum(error, front_error(solution, expression, points, values))
         if nonlocal_terms(expression):
             error += 2 * np.abs(read_values(statement, expression, fields, points, coarse=True) - values)
