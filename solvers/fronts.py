@@ -92,11 +92,11 @@ class FrontWatch:
         """
         switching = all_switches(self.statement)
         if self._orders[0] >= self._orders[1]:
-            return bool(switching) or self._data_jump()
+            return bool(switching) or self._data_jump() or (self.is_of_first_order and self._starts_degenerate())
         return any(map(depends_on_a_field, switching)) or self._data_jump() or self._starts_degenerate()
 
     def _starts_degenerate(self) -> bool:
-        """Whether a capacity or a diffusivity all but vanishes somewhere in the initial state."""
+        """Whether a capacity, a diffusivity or a wave speed all but vanishes somewhere in the initial state."""
         from pdsl.compiler.conservation.form import conservation_form
         from pdsl.compiler.conservation.initial import evaluated, sample_points
 

@@ -16,6 +16,8 @@ def advice_without_a_state(statement: Statement) -> str:
     if degenerate := degenerate_boundary(statement):
         return degenerate + ("" if statement.guess else " It may then need a `guess` near the state.")
     remedy = "try another `guess`, or none" if statement.guess else "give a `guess` near it"
+    if statement.guess and (unguessed := [name for name in statement.fields if name not in statement.guess]):
+        remedy = f"give {' and '.join(unguessed[:3])} a `guess` too, of about the right shape, or {remedy}"
     return f"If there is a steady state, {remedy}."
 
 

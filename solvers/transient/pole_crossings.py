@@ -26,7 +26,8 @@ from pdsl.solvers.discretisation.interface import Discretisation
 from pdsl.solvers.discretisation.sampling import kernel_inputs
 
 _NEAR = 7  # bisections, after which a smooth quotient changes by a few percent at most
-_RELIABLE = 45  # bisections, beyond which a removable singularity such as x/(1 - exp(-x)) shows its rounding
+_RELIABLE = 45  # bisections at most, before a removable singularity such as x/(1 - exp(-x)) shows its rounding
+_STRAIGHT = 1e-4  # of a denominator's change across a bracket, in its departure from a line
 _DEEPEST = 120  # bisections. Only growth beyond all rounding counts there.
 # Changes of a quotient on the way, relative to its size at the nodes, that show a pole:
 _ABRUPT = 0.3  # far more than a smooth one makes,
@@ -88,22 +89,27 @@ def is_barrier(kernel: Kernel, near: Floats, far: Floats) -> np.ndarray:
     `near` and `far` are the kernel's inputs on either side of the zero, as (inputs, cases). The inputs themselves are
     bisected, which keeps their relative precision close to zero.
     """
-    level, first, _ = kernel(*near)
-    side = np.sign(level)
-    ends = np.array([first, kernel(*far)[1]])  # the quotient on either side
+    # The denominator and the quotient on either side.
+    levels, ends = np.swapaxes([kernel(*inputs)[:2] for inputs in (near, far)], 0, 1)
+    side = np.sign(levels[0])
     size = np.abs(ends).max(axis=0)
     settled = ends
-    blocked = np.zeros(near.shape[1], bool)
+    blocked, was_straight, is_rounding = np.zeros((3, near.shape[1]), bool)
     for count in range(_DEEPEST):
         middle = (near + far) / 2
         level, quotient, _ = kernel(*middle)
+        # A smooth denominator gets ever straighter, until its rounding shows.
+        is_straight = np.abs(level - levels.mean(axis=0)) < _STRAIGHT * np.ptp(levels, axis=0)
+        is_rounding |= (was_straight & ~is_straight) | (count >= _RELIABLE)
+        was_straight |= is_straight
         is_near = np.sign(level) == side
         near = np.where(is_near, middle, near)
         far = np.where(is_near, far, middle)
+        levels = np.where([is_near, ~is_near], level, levels)
         ends = np.where([is_near, np.sign(level) == -side], quotient, ends)
         if count <= _NEAR:
             settled = ends
-        blocked |= (np.abs(ends - settled) > (_ABRUPT if count < _RELIABLE else _UNBOUNDED) * size).any(axis=0)
+        blocked |= (np.abs(ends - settled) > np.where(is_rounding, _UNBOUNDED, _ABRUPT) * size).any(axis=0)
         if blocked.all():
             break
     return blocked

@@ -2,7 +2,10 @@
 
 import math
 
+import numpy as np
 import pytest
+from scipy.optimize import brentq
+from scipy.special import j0, j1, jn_zeros
 
 from pdsl import Problem, ProblemError
 from pdsl.solvers import FiniteElements
@@ -104,3 +107,18 @@ def test_a_conductivity_that_varies_in_one_round_material_needs_no_fine_mesh():
     ).solve()
     assert solution["T"](x=0, y=0) == pytest.approx((1 + math.log(2) / 16) * math.exp(0.5) - 1, rel=1e-4)
     assert solution.report.details["unknowns"] < 20_000
+
+
+@pytest.mark.slow
+def test_the_error_at_the_centre_of_a_disc_is_not_hidden_by_symmetry():
+    solution = Problem(
+        domain={"x": [-0.15, 0.15], "y": [-0.15, 0.15], "t": [0, 36000]},
+        region={"rim": "x^2 + y^2 < 0.15^2"},
+        fields="T",
+        equations="2e6*T_t = 0.3*laplace(T)",
+        conditions=["T(x, y, 0) = 5", "-0.3*dn(T) = 20*(T - 90) on rim"],
+    ).solve()
+    brackets = zip([0, *jn_zeros(1, 19)], jn_zeros(0, 20))
+    z = np.array([brentq(lambda z: z * j1(z) - 10 * j0(z), *ends) for ends in brackets])
+    true = 90 - 85 * np.sum(2 * j1(z) / z / (j0(z) ** 2 + j1(z) ** 2) * np.exp(-(z**2) / 15))
+    assert_reads(solution["T"].read(x=0, y=0, t=10_000), true)

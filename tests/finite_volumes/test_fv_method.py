@@ -169,3 +169,11 @@ def test_batches_and_simulations_place_each_shock():
     assert batch["u"].numpy().ravel() == approx([1, 0, 1, 1], abs=1e-3)
     runs = Problem(**SHOCK, unknowns={"a": {"range": [0.3, 1]}}).simulate(2, 0.5, grid=40, tol=1e-2)
     assert runs["u"].isel(t=-1).mean("x").values == approx(0.2 + runs["a"].values / 2, abs=0.03)
+
+
+@pytest.mark.slow
+def test_auto_takes_runoff_from_a_dry_slope():
+    keys = {"domain": {"x": [0, 1], "t": [0, 2]}, "fields": "h", "conditions": ["h(x, 0) = 0", "h(0, t) = 0"]}
+    solution = Problem(**keys, equations="h_t + diff(h^(5/3), x) = 1").solve()
+    assert solution.report.method == "fv"
+    assert solution["h"](x=0.5, t=[0.3, 2]) == approx([0.3, 0.5**0.6], abs=3e-3)

@@ -2,6 +2,8 @@
 
 from math import exp, log, pi
 
+import pytest
+
 from pdsl import Problem
 
 
@@ -20,6 +22,15 @@ def test_a_switched_field_has_sharp_integrals_and_extremes():
     assert_reads(solution["integral(pump, t, 0, 24)"].read(), 11 * log(2), 1e-4)
     assert_reads(solution["level'"].min(), -2.8, 1e-3)
     assert_reads(solution["level'"].max(), 1, 1e-3)
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [{"equations": "V' = -1 + 0.5*delta(t - 1)"}, {"equations": "V' = -1", "events": "V = V + 0.5 when V < -0.5"}],
+)
+def test_a_shallow_dip_that_ends_at_a_jump_is_crossed(keys):
+    solution = Problem(domain={"t": [0, 1.4]}, fields="V", conditions="V(0) = 0.5", **keys).solve()
+    assert [root.value for root in solution["V"].crossings(-0.499)] == pytest.approx([0.999, 1])
 
 
 def test_the_error_includes_the_lag_of_a_spread_impulse():

@@ -16,7 +16,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.numerics.bisection import MOST_BOXES, Boxes, Flags, bisect
 from pdsl.numerics.roots import bracketed_roots
-from pdsl.results.readings.section import Section
+from pdsl.results.readings.section import MOMENTS, Section
 
 Curve = Callable[[Floats], Floats]
 
@@ -59,11 +59,11 @@ def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
     if len(leaves.abandoned):
         raise ProblemError(f"This turns too often near {level:g} for all of its crossings to be found.")
     boxes = Boxes.joined([leaves.settled, leaves.narrowest])
-    places = np.unique([boxes.lower, boxes.middles, boxes.upper])
 
     def excess(along: Floats) -> Floats:
         return section.values(along[:, None]) - level
 
+    places = np.union1d([boxes.lower, boxes.middles, boxes.upper], _beside_jumps(excess, edges))
     values = excess(places)
     # The doubt is costly, so it is found only where it may matter.
     is_close = np.abs(values) <= _DOUBT_GROWTH * np.interp(places, edges, doubts)
@@ -80,6 +80,15 @@ def find_crossings(section: Section, level: float, doubt: Curve) -> Floats:
     if (lost := ~found.success).any():  # it met a value that is not finite
         roots[lost] = bracketed_roots(lambda s: excess(s) * sides[changes][lost] > 0, left[lost], right[lost])
     return roots[~_at_poles(excess, roots, *section.extent[0])]
+
+
+def _beside_jumps(excess: Curve, edges: Floats) -> Floats:
+    """Places on both sides of each edge at which the curve jumps. The edge itself shows only one, and that in doubt."""
+    hair = _NEAR * np.spacing(np.abs(edges).max())
+    before, after = (excess(np.clip(edges + step, edges[0], edges[-1])) for step in (-hair, hair))
+    jumps = edges[np.abs(after - before) > _STEP * np.nanmax(np.abs(after), initial=0.0)]
+    distances = np.outer([-1, 1], [hair, *(np.ptp(edges) * np.array(MOMENTS))]).ravel()
+    return np.clip(jumps[:, None] + distances, edges[0], edges[-1]).ravel()
 
 
 def _at_poles(excess: Curve, roots: Floats, lower: float, upper: float) -> Flags:

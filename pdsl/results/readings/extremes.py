@@ -19,7 +19,7 @@ from pdsl.fields.base import Floats
 from pdsl.language.statement import TIME
 from pdsl.numerics.bisection import Boxes, Flags, bisect, steepest_axes
 from pdsl.numerics.intervals import Interval
-from pdsl.results.readings.section import Section
+from pdsl.results.readings.section import MOMENTS, Section
 
 _PARTS = {1: 4}  # to a cut, by the number of axes; otherwise 2
 _BOXES = {1: 100_000, 2: 60_000, 3: 20_000}  # beyond the cells, by the number of axes: about a second's work
@@ -30,7 +30,6 @@ _SMALL = 0.02  # of the domain: unbounded boxes this small lie along a singulari
 _FOLLOWED = 16  # the few, which are the highest
 _GENERIC = 0.382  # of an interval: a place at which nothing special happens
 _ASCENT = {"ftol": 1e-12, "maxiter": 60}  # to rounding, which a smooth peak reaches in about ten steps
-_MOMENTS = (1e-8, 1e-6, 1e-4)  # of the span of t: one is likely to be just more than the error of an event's time
 _CONTINUOUS = 0.01  # of a value: if it changes by more within a moment, it may be singular
 _RIVALS = 8  # other peaks whose errors are looked at
 _NEAR = 1e-5  # of the domain: closer to a face where it is 0/0, a quotient shows only the error of its numerator
@@ -63,7 +62,7 @@ def one_sided_error(section: Section, error_at: Callable[[Floats], Floats], plac
         return error
     values = section.values(places)
     along = np.array([name == TIME for name in section.free])
-    for moment in np.outer(_MOMENTS, [-1, 1]).ravel() * section.statement.length(TIME):
+    for moment in np.outer(MOMENTS, [-1, 1]).ravel() * section.statement.length(TIME):
         nearby = (places + moment * along).clip(*section.extent.T)
         change = np.abs(section.values(nearby) - values)
         if (change < np.minimum(error / 2, _CONTINUOUS * np.abs(values))).any():

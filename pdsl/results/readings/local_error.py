@@ -13,7 +13,7 @@ from sympy import Expr, Pow
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
-from pdsl.compiler.integrals import as_plain_integrals
+from pdsl.compiler.integrals import as_plain_integrals, local_jet_variables
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.kernel.running_error import EPSILON, FIELD_ROUNDING
@@ -34,6 +34,7 @@ _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, a
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
 _INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across a front, or only at order one half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
+_UNSEEN_ON_A_MESH = 0.25  # of a field's estimated error: well above the tenth that has been seen at a disc's centre
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
 _STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
@@ -101,8 +102,8 @@ def smooth_error(
             # The end of a slender body takes in a sliver of its sides, whose width goes with its length.
             lengths = [statement.length(name) for name in statement.space] or [1.0]
             error += _PLACING * max(lengths) / min(lengths) * np.abs(values)
-        for jet in jet_variables(expression) if report.margin else []:
-            raised = jet.symbol + report.margin * _size(solution.shown, fields, report, jet)
+        for jet, margin in _margins(solution, expression).items():
+            raised = jet.symbol + margin * _size(solution.shown, fields, report, jet)
             if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
@@ -113,6 +114,19 @@ def smooth_error(
             moved = expression.xreplace({part: part + report.eigenvalue_error})
             error += np.abs(read_values(statement, moved, fields, points) - values)
     return error
+
+
+def _margins(solution: SolutionData, expression: Expr) -> dict[JetVariable, float]:
+    """The relative error of each jet variable that the companion does not show, where there is any.
+
+    Beside the report's margin, that is a part of the mean error at each point of a mesh. Its passes may be one degree
+    apart, and then share their error in an element where the solution is even or odd.
+    """
+    report = solution.report
+    margins = dict.fromkeys(jet_variables(expression), report.margin)
+    for jet in local_jet_variables(expression) if finest_field(solution.fields) else ():
+        margins[jet] += _UNSEEN_ON_A_MESH * min(report.errors.get(jet.field, 0.0), report.tol)
+    return {jet: margin for jet, margin in margins.items() if margin}
 
 
 def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:

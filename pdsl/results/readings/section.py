@@ -25,6 +25,8 @@ from pdsl.numerics.polynomials import subdivided
 from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.sampling import Fields, masked_values, open_mesh
 
+# Distances from a jump, as shares of the interval. One is likely to be just more than the error of an event's time.
+MOMENTS = (1e-8, 1e-6, 1e-4)
 # Along each free coordinate, by the number of those and of nested integrals: a network has few breaks, if any.
 _LEAST_CELLS = {1: 128, 2: 32, 3: 8, 4: 4}
 # Finite volumes are far too many to take singly. Their fields are linear in each, so a box may hold several.
