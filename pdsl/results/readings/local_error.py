@@ -13,7 +13,7 @@ from sympy import Expr, Pow
 from pdsl.compiler.discontinuities.breaks import is_jump
 from pdsl.compiler.domain import domain_of
 from pdsl.compiler.evaluation import coordinates_of, evaluate, taken_as_limits
-from pdsl.compiler.integrals import as_plain_integrals, local_jet_variables
+from pdsl.compiler.integrals import as_plain_integrals
 from pdsl.compiler.on_meshes.values import finest_field
 from pdsl.fields.base import Floats
 from pdsl.kernel.running_error import EPSILON, FIELD_ROUNDING
@@ -102,12 +102,13 @@ def smooth_error(
             # The end of a slender body takes in a sliver of its sides, whose width goes with its length.
             lengths = [statement.length(name) for name in statement.space] or [1.0]
             error += _PLACING * max(lengths) / min(lengths) * np.abs(values)
-        for jet, margin in _margins(solution, expression).items():
-            raised = jet.symbol + margin * _size(solution.shown, fields, report, jet)
+        for jet in jet_variables(expression) if report.margin else []:
+            raised = jet.symbol + report.margin * _size(solution.shown, fields, report, jet)
             if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
+        error = np.maximum(error, _unseen_on_a_mesh(solution, expression))
         error += _switching_error(solution, expression, points, values)
         error += _pulse_error(solution, expression, points, values)
         for part in _eigenvalue_parts(statement, expression):
@@ -116,17 +117,17 @@ def smooth_error(
     return error
 
 
-def _margins(solution: SolutionData, expression: Expr) -> dict[JetVariable, float]:
-    """The relative error of each jet variable that the companion does not show, where there is any.
+def _unseen_on_a_mesh(solution: SolutionData, expression: Expr) -> float:
+    """The least error at a point of a mesh: a part of the mean error, for the expression's own variation.
 
-    Beside the report's margin, that is a part of the mean error at each point of a mesh. Its passes may be one degree
-    apart, and then share their error in an element where the solution is even or odd.
+    The passes may be one degree apart, and then share their error in an element where the solution is even or odd.
     """
     report = solution.report
-    margins = dict.fromkeys(jet_variables(expression), report.margin)
-    for jet in local_jet_variables(expression) if finest_field(solution.fields) else ():
-        margins[jet] += _UNSEEN_ON_A_MESH * min(report.errors.get(jet.field, 0.0), report.tol)
-    return {jet: margin for jet, margin in margins.items() if margin}
+    errors = [report.errors.get(jet.field, 0.0) for jet in jet_variables(expression)]
+    if not errors or not finest_field(solution.fields) or nonlocal_terms(expression):
+        return 0.0
+    values = _scattered_values(solution.shown, solution.fields, expression)
+    return _UNSEEN_ON_A_MESH * min(max(errors), report.tol) * float(values.std()) if values.size else 0.0
 
 
 def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:
@@ -233,8 +234,14 @@ def _size(statement: Statement, fields: Fields, report: Report, jet: JetVariable
     """The typical size of a jet variable, to which the report's margin, a relative error, applies."""
     if not jet.derivative:
         return report.scales[jet.field]
+    values = _scattered_values(statement, fields, JetVariable(jet.field, jet.derivative).symbol)
+    least = report.scales[jet.field] / np.prod([statement.length(name) for name in jet.derivative])
+    return float(max(least, np.sqrt(np.sum(values**2) / max(1, values.size))))
+
+
+def _scattered_values(statement: Statement, fields: Fields, expression: Expr) -> Floats:
+    """The expression's finite values at random points of the domain's box, the same points at every call."""
     random = np.random.default_rng(0)
     spread = {name: random.uniform(*bounds, _SAMPLES) for name, bounds in statement.domain.items()}
-    values = masked_values(statement, JetVariable(jet.field, jet.derivative).symbol, fields, spread)
-    least = report.scales[jet.field] / np.prod([statement.length(name) for name in jet.derivative])
-    return float(max(least, np.sqrt(np.nansum(values**2) / max(1, np.isfinite(values).sum()))))
+    values = masked_values(statement, expression, fields, spread)
+    return np.asarray(values[np.isfinite(values)])
