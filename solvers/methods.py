@@ -4,6 +4,7 @@ from difflib import get_close_matches
 
 from pdsl.compiler.discontinuities.breaks import depends_on_a_field, is_jump, switches
 from pdsl.language.errors import ProblemError
+from pdsl.language.impulse_limits import check_initial_steps
 from pdsl.language.statement import TIME, Statement
 from pdsl.solvers.base import Solver, Task
 from pdsl.solvers.collocation import FiniteDifferences
@@ -51,6 +52,7 @@ def first_choice(statement: Statement, method: str | Solver) -> Solver:
     """The solver to start with, or an error that says why there is none."""
     from pdsl.solvers import reformulation
 
+    check_initial_steps(statement)  # here and not on reading, so that a saved solution of such a problem opens
     if reformulation.is_needed(statement):
         return reformulation.choose(statement, method)
     if method == "auto":

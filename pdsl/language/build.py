@@ -26,7 +26,7 @@ from pdsl.language.errors import ProblemError, blaming, suggestion
 from pdsl.language.events import with_events
 from pdsl.language.frame import is_undefined
 from pdsl.language.history import HistoryCondition
-from pdsl.language.impulse_limits import check_initial_steps, with_impulses_resolved
+from pdsl.language.impulse_limits import with_impulses_resolved
 from pdsl.language.lowering import Lowering
 from pdsl.language.noise import read_noise
 from pdsl.language.one_sided import from_inside
@@ -125,7 +125,6 @@ def lower_statement(scope: Scope) -> Statement:
     conditions += history.initial_conditions(conditions)
     statement = with_events(scope, replace(statement, conditions=_distinct(conditions)))
     statement = history.completed(statement)
-    check_initial_steps(statement)
     if scope.calculus.has_differentiated_a_step():
         statement = with_impulses_resolved(statement)
     for name in source.get("define", ()):

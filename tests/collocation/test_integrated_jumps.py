@@ -47,7 +47,7 @@ def test_a_high_pass_filter_passes_the_step_of_a_prescribed_field(equations, tru
 
 def test_a_step_right_at_the_lower_limit_is_ambiguous():
     with pytest.raises(ProblemError, match="whether the step counts"):
-        problem(["e = if(t > 0, 1, 0)", RELAXATION])
+        problem(["e = if(t > 0, 1, 0)", RELAXATION]).solve()
 
 
 @pytest.mark.slow
