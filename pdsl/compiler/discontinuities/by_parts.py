@@ -14,7 +14,7 @@ from sympy import Expr, S
 from pdsl.compiler.discontinuities.jump_conditions import may_jump
 from pdsl.language.calculus import is_smooth_data
 from pdsl.language.statement import Relation, Statement
-from pdsl.language.symbols import Integral, JetVariable, jet_variables, partial, symbol
+from pdsl.language.symbols import Integral, JetVariable, jet_variables, nonlocal_terms, partial, symbol
 
 
 def with_jumps_by_parts(statement: Statement) -> Statement:
@@ -39,6 +39,8 @@ def with_jumps_by_parts(statement: Statement) -> Statement:
 def _by_parts(statement: Statement, term: Expr) -> Expr:
     """The integral with no derivative of a jump left under it, as far as that can be done."""
     integrand, bound, *limits = term.args
+    if nonlocal_terms(integrand):  # `partial` would find no kernel for a derivative under a further integral
+        return term
     for jet in jet_variables(integrand):
         along = next((name for name in jet.derivative if (name, bound.name) in jet.at), None)
         if along is None or not may_jump(statement, JetVariable(jet.field, jet.derivative).integrated(along), along):
