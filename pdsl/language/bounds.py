@@ -36,6 +36,11 @@ def check_may_move(names: Names, coordinate: str, bound: Expr) -> None:
         raise ProblemError(f"a bound may hold only fields of t alone. Declare such a field as '{name}: [t]'.")
     if set(dependence(bound, names.coordinates, names.fields)) - {TIME}:
         raise ProblemError("a bound may vary with t alone. To give the domain a shape, use 'region'.")
+    if coordinate == TIME and variables:
+        raise ProblemError(
+            "the end of t must be a constant. To find when something happens, solve over a longer time and read a "
+            "`crossing`. Or give t another name, since only a bound of space can be unknown."
+        )
     if coordinate not in names.space or coordinate in names.periodic:
         raise ProblemError("only a bound of space that is not periodic can move. This must be a constant.")
     if nonlocal_terms(bound) or any(jet.at or jet.derivative for jet in variables):

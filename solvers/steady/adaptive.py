@@ -8,6 +8,8 @@ its mean. Notes are sentences for the user, as on a state's stability. A field's
 coefficient, scaled by the domain's lengths.
 """
 
+from contextlib import suppress
+
 import numpy as np
 
 from pdsl.compiler.point import Point
@@ -20,6 +22,7 @@ from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
 from pdsl.solvers.steady.continuation import Continuation
 from pdsl.solvers.steady.degeneracy import advice_without_a_state, degenerate_boundary
+from pdsl.solvers.steady.held_constants import fitted_to_constants
 from pdsl.solvers.steady.inertia import Capacity, asymmetric_state, natural_rates
 from pdsl.solvers.steady.newton_corrector import FAILURES, DiscreteState, NewtonCorrector
 from pdsl.solvers.steady.solvability import singular_problem
@@ -66,7 +69,7 @@ def _first_state(level: Level, system: Discretisation, solver: "_AdaptiveSolver"
     if system.linear:
         return solver.settle(start, []), []
     if level.plan.statement.guess:
-        return guessed_state(level, start.system, _guess, solver.settle)
+        return guessed_state(level, start.system, _completed_guess, solver.settle)
     return natural_state(level, start, solver.settle)
 
 
@@ -76,6 +79,13 @@ def _guess(system: Discretisation) -> DiscreteState:
     values = system.uniform({name: scale.offset for name, scale in scales.items()})[None]
     system.start(Point([values]))
     return DiscreteState(system, values)
+
+
+def _completed_guess(system: Discretisation) -> DiscreteState:
+    """The same, but where only constants have a guess, the fields take the shape that goes with it."""
+    statement = system.plan.statement
+    guesses_a_field = any(statement.fields[name] for name in statement.guess)
+    return _guess(system) if guesses_a_field else fitted_to_constants(_guess(system))
 
 
 class _AdaptiveSolver:
@@ -126,15 +136,19 @@ class _AdaptiveSolver:
         )
 
     def _solved(self, start: DiscreteState) -> DiscreteState:
-        """The solution on the mesh of `start`, by Newton's method or else by pseudo-transient continuation.
+        """The solution on the mesh of `start`, by Newton's method, from there or from a better shape.
 
-        The latter follows M u' = -F(u) to rest, where the `Capacity` M gives each field its natural rate.
+        Failing that, pseudo-transient continuation follows M u' = -F(u) to rest, where the `Capacity` M gives each
+        field its natural rate.
         """
         try:
             return self.corrector.solve(start)
         except FAILURES:
             if start.system.linear or not np.isfinite(start.residual()).all():
                 raise
+        if (shaped := fitted_to_constants(start)) is not start:
+            with suppress(*FAILURES):
+                return self.corrector.solve(shaped)
         system = start.system
         sizes = system.spread({name: scale.size for name, scale in field_scales(system.plan.statement).items()})
         wave = _WAVE * sizes * np.cos(np.linspace(0, _WAVE_PHASE, system.size))
