@@ -60,7 +60,7 @@ def _impulse(integrand: Expr, variable: str) -> Expr:
     It is zero unless the integrand is linear in its highest derivatives along the variable.
     """
     jets = jet_variables(integrand)
-    orders = {jet: sum((name, variable) in jet.at for name in jet.derivative) for jet in jets}
+    orders = {jet: len(jet.derivatives_over(variable)) for jet in jets}
     highest = {
         jet
         for jet, order in orders.items()
@@ -78,8 +78,7 @@ def _impulse(integrand: Expr, variable: str) -> Expr:
     means = {jet.symbol: sympy.Add(*on_both_sides(jet)) / 2 for jet in jets if jet not in highest}
     jumps = {}
     for jet in highest:
-        along = next(name for name in jet.derivative if (name, variable) in jet.at)
-        before, after = on_both_sides(jet.integrated(along))
+        before, after = on_both_sides(jet.integrated(jet.derivatives_over(variable)[0]))
         jumps[jet.symbol] = after - before
     return integrand.xreplace(means | jumps) - integrand.xreplace(means | dict.fromkeys(jumps, S.Zero))
 

@@ -257,7 +257,7 @@ def _remembered_rates(statement: Statement, relation: Relation) -> list[tuple[Ex
         (term, jet)
         for term in atoms_in(relation.residual, Integral)
         for jet in jet_variables(term)
-        if jet.order(TIME) and (TIME, term.args[1].name) in jet.at
+        if TIME in jet.derivatives_over(term.args[1].name)
         if term.args[2].is_number and float(term.args[2]) == statement.domain[TIME][0]
     ]
 

@@ -45,6 +45,11 @@ def test_a_high_pass_filter_passes_the_step_of_a_prescribed_field(equations, tru
     assert_reads(problem(equations, ["s(0) = 0"]).solve()["s"].read(t=2), true)
 
 
+def test_a_derivative_under_two_integrals_is_kept():
+    twice = "s = integral(integral(p*e'(q), p, 0, 1), q, 0, 0.5)"
+    assert_reads(problem(["e = t + if(t > 1, 1, 0)", twice]).solve()["s"].read(t=2), 0.25)
+
+
 def test_a_step_right_at_the_lower_limit_is_ambiguous():
     with pytest.raises(ProblemError, match="whether the step counts"):
         problem(["e = if(t > 0, 1, 0)", RELAXATION]).solve()

@@ -42,7 +42,7 @@ def _by_parts(statement: Statement, term: Expr) -> Expr:
     if nonlocal_terms(integrand):  # `partial` would find no kernel for a derivative under a further integral
         return term
     for jet in jet_variables(integrand):
-        along = next((name for name in jet.derivative if (name, bound.name) in jet.at), None)
+        along = min(jet.derivatives_over(bound.name), default=None)
         if along is None or not may_jump(statement, JetVariable(jet.field, jet.derivative).integrated(along), along):
             continue
         kernel = partial(integrand, jet.symbol)

@@ -21,8 +21,9 @@ from pdsl.compiler.evolution.space import FieldDerivative, GridSlice, NetworkOut
 from pdsl.compiler.integrals import local_jet_variables
 from pdsl.fields.tensor_product import TensorProductNetwork
 from pdsl.kernel.evaluator import Kernel
+from pdsl.language.calculus import bound_coordinates
 from pdsl.language.statement import TIME
-from pdsl.language.symbols import Convolve, JetVariable, jet_variables, nonlocal_terms, partial, symbol
+from pdsl.language.symbols import Convolve, JetVariable, nonlocal_terms, partial, symbol
 from pdsl.numerics import kronecker
 from pdsl.numerics.kronecker import Factors
 
@@ -183,7 +184,7 @@ class SampledExpression:
 
             return convolved
         integrand, variable, *limits = term.args
-        along = next(name for jet in jet_variables(integrand) for name, value in jet.at if value == variable.name)
+        along = min(bound_coordinates(term))
         axis = space.form.axes.index(along)
         inner = SampledExpression(space, integrand, self.place, {**self._bound, variable.name: axis})
         ends = [SampledExpression(space, limit, self.place, self._bound) for limit in limits]

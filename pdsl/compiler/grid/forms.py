@@ -24,6 +24,7 @@ from pdsl.compiler.grid.plan import GridPlan
 from pdsl.compiler.grid.product_integration import ProductRule, split_kernels
 from pdsl.compiler.grid.projection import Difference, InexactJacobian, Projected, difference_fluxes, project_jumps
 from pdsl.kernel.evaluator import Kernel
+from pdsl.language.calculus import bound_coordinates
 from pdsl.language.symbols import (
     Floor,
     If,
@@ -95,7 +96,7 @@ class Form:
             return Form(self.plan, [jet.symbol for jet in self.pointwise[term].jet_variables], self.sites, self.bound)
         statement = self.plan.statement
         integrand, bound = term.args[:2]
-        along = next((name for jet in jet_variables(term) for name, place in jet.at if place == bound.name), None)
+        along = min(bound_coordinates(term), default=None)
         operands = [integrand]
         if along:
             parts = split_kernels(integrand, bound, [*map(symbol, (*statement.domain, *statement.parameters))])

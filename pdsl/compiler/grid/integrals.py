@@ -14,6 +14,7 @@ from sympy import Expr
 
 from pdsl.compiler.evaluation import evaluate
 from pdsl.fields.base import Floats
+from pdsl.language.calculus import bound_coordinates
 from pdsl.language.errors import Origin, ProblemError
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import Convolve, Integral, Series, jet_variables, partial, symbol
@@ -27,7 +28,7 @@ def is_pointwise(term: Expr) -> bool:
         return False
     if any(jet_variables(inner) for inner in term.args[0].atoms(Integral)):
         return False
-    return not any(place == term.args[1].name for jet in jet_variables(term) for _, place in jet.at)
+    return not bound_coordinates(term)
 
 
 def origin_of(statement: Statement, term: Expr) -> Origin:

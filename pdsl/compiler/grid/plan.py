@@ -24,6 +24,7 @@ from pdsl.compiler.grid.projection import project_jumps
 from pdsl.compiler.march import March, find_march, reduce_index
 from pdsl.compiler.orders import Order, Unsupported, differentiated_beyond, orders_along
 from pdsl.compiler.plan import FieldEquation, LagrangeMultiplier, Plan, grid_of, paired_equations, placed
+from pdsl.language.calculus import bound_coordinates
 from pdsl.language.statement import Frozen, Relation, Statement
 from pdsl.language.symbols import (
     Integral,
@@ -177,8 +178,7 @@ def _check_integrals(statement: Statement) -> None:
         for term in atoms_in(relation.residual, Integral):
             if any(jet_variables(limit) for limit in term.args[2:]):
                 raise Unsupported(f"a limit of the integral in {relation.origin.cite()} depends on the solution")
-            bound = [name for jet in jet_variables(term) for name, place in jet.at if place == term.args[1].name]
-            if len(set(bound)) > 1:
+            if len(bound_coordinates(term)) > 1:
                 raise Unsupported(f"the integral in {relation.origin.cite()} runs along two coordinates at once")
 
 

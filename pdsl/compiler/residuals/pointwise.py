@@ -26,6 +26,7 @@ from pdsl.fields.base import Floats
 from pdsl.fields.formula import Order
 from pdsl.fields.network import order_of
 from pdsl.kernel.evaluator import Kernel
+from pdsl.language.calculus import bound_coordinates
 from pdsl.language.statement import Statement
 from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, partial, symbol
 from pdsl.numerics.polynomials import gauss
@@ -195,7 +196,7 @@ class _PanelQuadrature:
         """
         integrand, bound, lower, upper = term.args
         self.integrand = Pointwise(statement, integrand, (*variables, bound.name))
-        along = next((name for jet in jet_variables(integrand) for name, at in jet.at if at == bound.name), None)
+        along = min(bound_coordinates(term), default=None)
         own = symbol(along) if along else (lower + upper) / 2
         self._limits = Kernel(statement, [lower, upper, own], [*map(symbol, variables)])
 

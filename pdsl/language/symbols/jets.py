@@ -73,6 +73,10 @@ class JetVariable:
     def order(self, coordinate: str) -> int:
         return self.derivative.count(coordinate)
 
+    def derivatives_over(self, variable: str) -> tuple[str, ...]:
+        """Its derivatives along the coordinates that this variable of integration stands for."""
+        return tuple(name for name in self.derivative if (name, variable) in self.at)
+
     def differentiated(self, *coordinates: str) -> JetVariable:
         return replace(self, derivative=tuple(sorted(self.derivative + coordinates)))
 
