@@ -44,11 +44,9 @@ def grid_convergence_factor(ratio: float, order: float) -> float:
 class ObservedOrder:
     """Follows the changes from pass to pass. `order`, `estimate` and `scales` are those of the last."""
 
-    def __init__(self, statement: Statement, highest_order: float, margin: float) -> None:
-        """`margin` is a relative error that no refinement reduces."""
+    def __init__(self, statement: Statement, highest_order: float) -> None:
         self._statement = statement
         self._highest_order = highest_order
-        self._margin = margin
         self.refinements: list[float] = []
         self.changes: list[dict[str, float]] = []
         self.previous: Mapping[str, Field] | None = None
@@ -63,8 +61,11 @@ class ObservedOrder:
         self.previous = None
         self.estimate = math.inf
 
-    def compare(self, fields: Mapping[str, Field], refinement: float) -> Comparison | None:
-        """Takes note of a pass, and says how to estimate its error. None before the third."""
+    def compare(self, fields: Mapping[str, Field], refinement: float, margin: float) -> Comparison | None:
+        """Takes note of a pass, and says how to estimate its error. None before the third.
+
+        `margin` is a relative error of this pass that does not fall with the cells' width.
+        """
         earlier, self.previous = self.previous, fields
         self.refinements = [*self.refinements, refinement]
         last, self.scales = differences(self._statement, fields, earlier or fields)
@@ -82,7 +83,7 @@ class ObservedOrder:
         worst = max(errors, key=lambda name: errors[name])
         self.order = orders[worst]
         factor = grid_convergence_factor(ratio, self.order)
-        margin = self._margin + max(errors[worst] - factor * max(last.values()), 0.0)
+        margin += max(errors[worst] - factor * max(last.values()), 0.0)
         self.estimate = factor * max(last.values()) + margin
         how = f"solutions on two coarser grids, whose differences fall at order {self.order:.2g}"
         return Comparison(earlier, how, factor, margin)

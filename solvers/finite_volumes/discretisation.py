@@ -106,7 +106,7 @@ class CellAverages(FullyDiscreteScheme):
     @property
     def _recorded(self) -> float:
         """The relative error that the record may add. An implicit pass keeps all, so that its fluxes can be read."""
-        return 0.0 if self.form.has_diffusion else _RECORDED[len(self.counts) > 1] * self.tol
+        return 0.0 if self.form.has_diffusion else self.slack * _RECORDED[len(self.counts) > 1] * self.tol
 
     @property
     def model_error(self) -> float:
@@ -122,7 +122,7 @@ class CellAverages(FullyDiscreteScheme):
         bytes_a_cell = len(loops.program.arrays) * _BYTES_A_CELL["implicit" if form.has_diffusion else "explicit"]
         if (needed := bytes_a_cell * self.size / len(form.laws) / 1e9) > self.memory_gb:
             raise Stalled(f"A finer grid would need {needed:.3g} GB, beyond its {self.memory_gb:.3g}.")
-        allowances = {name: self.slack * self._recorded * self.scales.get(name, 0.0) for name in form.fields}
+        allowances = {name: self._recorded * self.scales.get(name, 0.0) for name in form.fields}
         settings = PassSettings(
             self.grid, self.refinement, allowances, self.scales, task, self.compiled, self.memory_gb
         )

@@ -36,7 +36,7 @@ class UniformRefinement(Refinement[SchemeResult, Candidate]):
         super().__init__(statement.domain[TIME][0])
         self.task = task
         self.axes = len(statement.space)
-        self.estimator = ObservedOrder(statement, scheme.highest_order, scheme.model_error)
+        self.estimator = ObservedOrder(statement, scheme.highest_order)
         if saved := task.memo.saved:
             self.scheme = scheme.restored(saved["scheme"])
             self.estimator.restore(saved["estimator"])
@@ -52,7 +52,7 @@ class UniformRefinement(Refinement[SchemeResult, Candidate]):
 
     def proposal(self, result: SchemeResult) -> Candidate | None:
         """The pass as a candidate, from the third on. It is also offered to the checkpoint."""
-        comparison = self.estimator.compare(result.fields, self.scheme.refinement)
+        comparison = self.estimator.compare(result.fields, self.scheme.refinement, self.scheme.model_error)
         state: Work = {"scheme": self.scheme.saved(), "estimator": self.estimator.saved()}
         self.task.memo.keep(partial(dict, state))
         if comparison is None:

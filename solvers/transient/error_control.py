@@ -31,7 +31,6 @@ from pdsl.solvers.transient.sensitivity import DENSE_UNKNOWNS, ROUNDING, local_e
 _GROWTH_SLACK = 10.0  # times the target, that an error may grow to: the highest terms overstate it by far more
 _NEAR_A_PEAK = 1e-3  # the relative error that is then allowed, so that a rate which vanishes with a field stops it
 _NOISE = 10.0  # times the usual rounding, which an iteration must be able to reach
-_SLIGHT = 0.1  # of the tolerance: a rough estimate that is below this is not worth sharpening
 _SPEED_SLACK = 100.0  # times the target, for a jump in the speed: it need only show a ripple, and not bound its error
 _SPEED_ROUNDING = 1e-10  # a relative jump in the speed that differentiating the stages can make by itself
 _RESTING_SPEED = 1e-6  # of a field's level, per span: what stands in for the speed of a field that has not moved
@@ -190,8 +189,9 @@ class ErrorControl:
         """What the error of a step of ODEs will grow to, as a share of what it may. Zero if that is slight."""
         if not (sensitivity := self._safeguards.sensitivity):
             return 0.0
-        weights = sensitivity.weights(time, step) / (_GROWTH_SLACK * self._level.target)
-        if (weights * tails(self._method.nodes, values[None])).max() < _SLIGHT:
+        # No slack: a pass must be far better than the one before, for their difference to bound its error.
+        weights = sensitivity.weights(time, step) / self._level.target
+        if (weights * tails(self._method.nodes, values[None])).max() < 1:  # and a sharper estimate is no larger
             return 0.0
         end = Point([state[-1:] for state in nodes.states], nodes.time[-1:])
         matrices = system.linearise(end).dense() if system.size <= DENSE_UNKNOWNS else None

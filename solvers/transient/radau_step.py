@@ -195,6 +195,9 @@ class RadauStepSolver:
         if self.constant and abs(step - self._step) < _SAME_STEP * abs(step):
             self._step = step
         times = self.times(clock, step, self.method.fractions)
+        if not self.system.plan.grid and len(start) > 1:
+            # The next step starts from this one's last slope, which magnifies what the iteration leaves.
+            aim /= self.method.stages
 
         def at_stages(increments: Floats) -> Point:
             return Point(self.method.states(start, increments, step), times)

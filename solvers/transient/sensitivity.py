@@ -158,7 +158,10 @@ def local_errors(method: Radau, matrices: Floats | None, values: Floats, steps: 
         rounding = ROUNDING * (1 + method.stages) * sizes
         return np.asarray(np.maximum(inside - rounding / 2, 0) * weights / (1 + rounding * weights))
     quickest = np.nanmax(np.abs(_exponents(matrices, steps)), axis=-1, initial=0.0, keepdims=True)
-    of_solution = inside / (np.ptp(values, axis=1) + np.finfo(float).tiny)
+    # The error at the end is that of a quadrature of the highest rate, and goes with the square of that rate's highest
+    # terms. Each derivative makes those larger by about their degree.
+    roughening = method.stages ** (2 * (matrices.shape[1] - 1))
+    of_solution = roughening * inside / (np.ptp(values, axis=1) + np.finfo(float).tiny)
     discount = np.maximum(of_solution, (quickest / method.stages) ** method.stages).clip(_LEAST_DISCOUNT, 1)
     # Rounding in the other fields reaches each field through its equation.
     powers = (method.shifts[0] / steps[:, None]) ** np.arange(matrices.shape[1])

@@ -44,7 +44,10 @@ from pdsl.results.readings.section import Section
 from pdsl.results.readings.singular import singular_at, singular_corners
 from pdsl.results.sampling import Fields, masked_values, mesh_of
 
-_DIVERGES = "It does not converge as the solution is refined: it is singular, or too near to where it is."
+_DIVERGES = (
+    "It does not converge as the solution is refined: it is singular, or too near to where it is. "
+    "If it is only steep, a smaller tol will settle it."
+)
 _OVERSHOOT = 10  # times its estimated error, by which a value that stays within a table may seem to leave it
 
 

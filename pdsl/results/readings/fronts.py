@@ -27,6 +27,7 @@ _STEPS = np.array([-12, -7, -3, -1.5, 1.5, 3, 7, 12])  # in cells, which spans t
 _CLOSE = 3  # cells, within which a contact's profile changes by at least
 _CLOSE_SHARE = 1 / 3  # this share of its error,
 _GAP_SHARE = 1 / 8  # while two grids differ nearby by at least this share
+_FAR_STEPS = np.outer([-1, 1], 15 * 1.25 ** np.arange(12))  # in cells, to 175: as far as a dry front has lagged
 _STEPS_FROM_A_PEAK = np.outer([-1, 1], [2, 5, 8, 16, 32]).ravel()  # in cells
 _PEAK_SAFETY = 2.0  # a sharp peak converges more slowly than the mean error does
 
@@ -40,18 +41,33 @@ def front_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
     names = coordinates_of(statement, expression)
     # A front that passes a fixed place shows along time. An integral over space smooths it.
     for name in [own for own in names if own != TIME] or (() if nonlocal_terms(expression) else names):
-        widths = cell_widths(statement, fields, name, points)
-        places = np.broadcast_to(points[name], values.shape) + _STEPS.reshape(-1, *[1] * values.ndim) * widths
-        lower, upper = statement.domain[name]
-        places = lower + (places - lower) % (upper - lower) if name in statement.periodic else places.clip(lower, upper)
-        ours, theirs = (
-            read_values(statement, expression, own, {**points, name: places}) for own in (fields, solution.companion)
-        )
-        changes, gaps = (np.nan_to_num(np.abs(ours - other), posinf=0.0) for other in (values, theirs))
+        changes, gaps = _changes_and_gaps(solution, expression, points, values, name, _STEPS)
         close = changes[np.abs(_STEPS) <= _CLOSE].max(axis=0)
         bounds = [changes.max(axis=0), close / _CLOSE_SHARE, gaps.max(axis=0) / _GAP_SHARE]
         error = np.maximum(error, np.min(bounds, axis=0))
+        # A front that converges slowly, as on a dry bed, lags by many cells. The grids then have it on different sides
+        # of a whole stretch, and if that is wide beside its distance, the true front may be here.
+        changes, gaps = _changes_and_gaps(solution, expression, points, values, name, _FAR_STEPS)
+        displaced = np.where(gaps > changes / 2, _PEAK_SAFETY * changes, 0.0)  # the jump's crest is a peak
+        error = np.maximum(error, np.minimum(displaced[:, 1:], displaced[:, :-1]).max(axis=(0, 1)))
     return error
+
+
+def _changes_and_gaps(
+    solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats, name: str, steps: Floats
+) -> tuple[Floats, Floats]:
+    """So many cells away along a coordinate, how far the expression is from these values, and from the companion's."""
+    statement = solution.statement
+    assert solution.companion is not None
+    widths = cell_widths(statement, solution.fields, name, points)
+    places = np.broadcast_to(points[name], values.shape) + steps.reshape(*steps.shape, *[1] * values.ndim) * widths
+    lower, upper = statement.domain[name]
+    places = lower + (places - lower) % (upper - lower) if name in statement.periodic else places.clip(lower, upper)
+    ours, theirs = (
+        read_values(statement, expression, fields, {**points, name: places})
+        for fields in (solution.fields, solution.companion)
+    )
+    return np.nan_to_num(np.abs(ours - values), posinf=0.0), np.nan_to_num(np.abs(ours - theirs), posinf=0.0)
 
 
 def extreme_error(

@@ -34,7 +34,8 @@ _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, a
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
 _INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across a front, or only at order one half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
-_UNSEEN_ON_A_MESH = 0.25  # of a field's estimated error: well above the tenth that has been seen at a disc's centre
+_POINT_SAFETY = 2.0  # the report's factor and margin hold for the mean error, and not at every point
+_UNSEEN = 0.25  # of a field's estimated error: well above the tenth that has been seen at a disc's centre
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
 _STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
@@ -62,11 +63,20 @@ def local_error(solution: SolutionData, expression: Expr, points: Mapping[str, F
             moved = as_plain_integrals(statement, expression).xreplace({item: item + _SHIFT})
             shifted = {**points, _SHIFT.name: np.nan_to_num(amount, posinf=0.0)}
             error = error + np.abs(read_values(statement, moved, solution.fields, shifted) - values)
-            error = np.where(np.isinf(amount), np.inf, error)
+            if np.isinf(amount).any():
+                error = np.where(np.isinf(amount) & ~_is_masked(solution, moved, points), np.inf, error)
         error = np.where(_is_false_limit(solution, expression, points), np.inf, error)
     if found := singular_at(solution, expression, points):
         error = np.where(found[1].any(axis=-1), np.inf, error)
     return np.where(np.isnan(values), np.nan, np.nan_to_num(error, nan=np.inf, posinf=np.inf))
+
+
+def _is_masked(solution: SolutionData, moved: Expr, points: Mapping[str, Floats]) -> Flags:
+    """Where an `if` leaves out the part of an expression that is shifted. A factor of zero does not: 0*inf is open."""
+    if nonlocal_terms(moved) or any(term.args[0].has(_SHIFT) for term in moved.atoms(If)):
+        return np.zeros((), bool)
+    unknown = {**points, _SHIFT.name: np.full((), np.nan)}
+    return np.asarray(np.isfinite(read_values(solution.statement, moved, solution.fields, unknown)))
 
 
 def smooth_error(
@@ -92,7 +102,9 @@ def smooth_error(
             theirs = masked_values(statement, expression, solution.companion, nearby)
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
-        error = report.factor * gap + (FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values))
+        safety = 1.0 if nonlocal_terms(expression) else _POINT_SAFETY
+        error = safety * report.factor * gap
+        error += FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values)
         if any(jet.derivative for jet in jet_variables(expression)):
             error = np.maximum(error, POLLUTION * min(max(report.errors.values()), report.tol) * size)
         error = np.maximum(error, front_error(solution, expression, points, values))
@@ -103,12 +115,12 @@ def smooth_error(
             lengths = [statement.length(name) for name in statement.space] or [1.0]
             error += _PLACING * max(lengths) / min(lengths) * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
-            raised = jet.symbol + report.margin * _size(solution.shown, fields, report, jet)
+            raised = jet.symbol + safety * report.margin * _size(solution.shown, fields, report, jet)
             if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
-        error = np.maximum(error, _unseen_on_a_mesh(solution, expression))
+        error = np.maximum(error, _unseen_error(solution, expression, size))
         error += _switching_error(solution, expression, points, values)
         error += _pulse_error(solution, expression, points, values)
         for part in _eigenvalue_parts(statement, expression):
@@ -117,17 +129,21 @@ def smooth_error(
     return error
 
 
-def _unseen_on_a_mesh(solution: SolutionData, expression: Expr) -> float:
-    """The least error at a point of a mesh: a part of the mean error, for the expression's own variation.
+def _unseen_error(solution: SolutionData, expression: Expr, size: Floats) -> Floats | float:
+    """The least error at a point: a part of the mean error, for the expression's own variation.
 
-    The passes may be one degree apart, and then share their error in an element where the solution is even or odd.
+    The coarser approximation may be lucky over a whole stretch, and is then no worse than the answer. On a grid, errors
+    fade where the expression does, so its local `size` caps the variation. On a mesh they do not: there the passes may
+    be one degree apart, and share their error in an element where the solution is even or odd.
     """
     report = solution.report
     errors = [report.errors.get(jet.field, 0.0) for jet in jet_variables(expression)]
-    if not errors or not finest_field(solution.fields) or nonlocal_terms(expression):
+    if not errors or nonlocal_terms(expression):
         return 0.0
     values = _scattered_values(solution.shown, solution.fields, expression)
-    return _UNSEEN_ON_A_MESH * min(max(errors), report.tol) * float(values.std()) if values.size else 0.0
+    variation = float(values.std()) if values.size else 0.0
+    scale = variation if finest_field(solution.fields) else np.minimum(variation, size)
+    return _UNSEEN * min(max(errors), report.tol) * scale
 
 
 def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[str, Floats], values: Floats) -> Floats:
