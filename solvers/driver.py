@@ -23,7 +23,7 @@ from pdsl.numerics.memory import is_out_of_memory
 from pdsl.results.checkpoint import Checkpoint, CheckpointWriter
 from pdsl.results.files import FilePath
 from pdsl.results.measure import differences
-from pdsl.results.report import Report
+from pdsl.results.report import POINT_SAFETY, Report
 from pdsl.results.solution import Solution
 from pdsl.results.work import Work
 from pdsl.solvers.advice import looser_tol
@@ -279,6 +279,7 @@ class _Run:
             check=comparison.how if comparison else "nothing",
             factor=comparison.factor if comparison else 1.0,
             margin=comparison.margin if comparison else 0.0,
+            point_safety=POINT_SAFETY,
             history=tuple(self.history),
             details=candidate.details,
             notes=tuple(dict.fromkeys([*candidate.notes, *(self.reference.get("notes", ()) if reference else ())])),

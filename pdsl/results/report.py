@@ -11,6 +11,7 @@ from typing import Any
 # Of a field's error. A slope or an eigenvalue may be far better than the field, and then two passes can agree on it
 # by chance, or share an error that comes from elsewhere. No estimate is taken for less than this.
 POLLUTION = 1e-2
+POINT_SAFETY = 2.0  # a pass that halves the mean error need not halve it at every point
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class Report:
     details: Mapping[str, Any]
     audit: str = ""  # what the answer was audited against; empty if it was not
     notes: tuple[str, ...] = ()  # what else the user should know of this answer
+    point_safety: float = 1.0  # on the factor and the margin, for a reading at a point
     eigenvalue_error: float = 0.0  # absolute, of the eigenvalue of a mode
     # Where a bound moves or is infinite: the "cuts", "stretches" and "gap" of the map to the box that was solved on,
     # the part that the error is "measured" over, and by field, coordinate and side the "degrees" of the far field.

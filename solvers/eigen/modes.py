@@ -23,7 +23,7 @@ from pdsl.language.errors import ConvergenceError, ProblemError, TimeLimitError
 from pdsl.language.statement import Statement
 from pdsl.numerics.bisection import watched_by
 from pdsl.numerics.threads import one_blas_thread
-from pdsl.results.report import Report
+from pdsl.results.report import POINT_SAFETY, Report
 from pdsl.results.solution import Solution
 from pdsl.solvers.advice import looser_tol
 from pdsl.solvers.base import OutOfTime, Progress, Stalled, Task
@@ -201,6 +201,7 @@ class _ModeRun(Refinement[Spectrum, list[Solution]]):
             check="the mode on a coarser grid",
             factor=factor,
             margin=float(margin),
+            point_safety=POINT_SAFETY,
             history=tuple(self.history),
             details={"unknowns": fine.system.size, **fine.system.details},
         )

@@ -20,6 +20,7 @@ from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.numerics import native
 from pdsl.numerics.loops import Indices
+from pdsl.solvers.base import Stalled
 from pdsl.solvers.finite_volumes.inflows import InflowMonitor
 from pdsl.solvers.finite_volumes.march import (
     MarchFailure,
@@ -38,6 +39,9 @@ _COURANT = 0.9  # aimed at, which leaves room for the waves to speed up within a
 _LEAST_STEPS = 10  # over the span on the first grid, however slow the waves
 _GROWTH = 2.0  # of the step, from one to the next
 _DRY = 1e-10  # of the largest density
+# Dry cells act as a film of that depth, which slows a free front by about its fourth root (Stoker, Water Waves, 1957,
+# section 10.8). That leaves an error of 6e-4 in a velocity, and no grid shows it.
+_LEAST_TOL_AT_A_FREE_FRONT = 2e-3
 _ROUNDING = 1e-12  # of the unknown's size, by which it may leave its range
 _FIRST_ORDER_TRIES = 3  # with ever more cells at first order, before the step is halved as well
 _MOST_TRIES = 40
@@ -148,6 +152,8 @@ class ExplicitMarch:
             arrays.set("dry", _DRY * (np.nanmax(np.abs(depths)) or form.tabulator.spans[form.unknowns[system.density]]))
             if system.bed:
                 self._level_shores(depths)
+            elif self.settings.scales and np.nanmin(depths[self.grid.volumes > 0]) == 0:  # not in a trial pass
+                self._check_free_front()
         arrays.set("time", self.statement.domain[TIME][0])
         arrays.set("speed squared", (self._narrowest / self.statement.length(TIME)) ** 2)
         self._set_range(np.array([-np.inf, np.inf]))
@@ -160,6 +166,20 @@ class ExplicitMarch:
             self._set_range(np.array(form.tabulator.ranges[form.unknowns[0]]))
             self._widen_range()
         return totals
+
+    def _check_free_front(self) -> None:
+        """Raises Stalled if a field is a velocity that jumps at a front with nothing to slow it, and tol is tight."""
+        system, form = self.system, self.scheme.form
+        if self.settings.task.tol >= _LEAST_TOL_AT_A_FREE_FRONT or any(law.has_source for law in form.laws):
+            return
+        velocities = [system.primitives[row] for row in system.momenta if row is not None]
+        for name, field in zip(form.fields, self.scheme.fields):
+            if field in velocities:
+                raise Stalled(
+                    f"Where the fluid runs into empty space, {name} jumps at a front whose place no grid finds so "
+                    "closely. Allow a tol of 1e-2. Or make the discharge or the momentum a field in place of "
+                    f"{name}, as q in 'h_t + q_x = 0', and read {name} as q/h."
+                )
 
     def _spread_jumps(self, totals: list[Floats], height: int, slope: int) -> None:
         """Gives a wave's slope the impulses of its jumps, by taking both from its heights on the faces of the cells."""

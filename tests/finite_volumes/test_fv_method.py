@@ -63,7 +63,7 @@ def test_a_reading_beside_a_jump_covers_the_truth(shock):
     x = 0.7 + np.linspace(-0.02, 0.02, 400)
     errors = shock["u"].error(x=x, t=1)
     assert (np.abs(shock["u"](x=x, t=1) - (x < 0.7)) <= errors + 1e-12).all()
-    assert errors[[0, -1]].max() < 1e-4
+    assert errors[[0, -1]].max() < 2e-4
 
 
 def test_crossing_gives_the_place_of_a_front(shock):

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from pytest import approx
 from scipy.optimize import brentq
 
-from pdsl import Problem, ProblemError
+from pdsl import ConvergenceError, Problem, ProblemError
 from pdsl.solvers import FiniteVolumes
 from pdsl.solvers.base import Task
 
@@ -278,7 +278,10 @@ def test_the_slope_of_a_shock_has_no_finite_error():
 def test_a_velocity_is_uncertain_as_far_as_a_dry_front_lags():
     equations = ["h_t + diff(h*u, x) = 0", "diff(h*u, t) + diff(h*u^2 + h^2/2, x) = 0"]
     conditions = ["h(x, 0) = if(x < 0, 1, 0)", "u(x, 0) = 0", "u = 0 on boundary"]
-    solution = problem(equations, conditions, ["h", "u"], t=0.4).solve(tol=3e-2)
+    dam = problem(equations, conditions, ["h", "u"], t=0.4)
+    with pytest.raises(ConvergenceError, match="make the discharge"):
+        dam.solve()
+    solution = dam.solve(tol=3e-2)
     x = np.linspace(0.5, 0.799, 300)
     for name, true in {"h": (2 - x / 0.4) ** 2 / 9, "u": 2 / 3 * (1 + x / 0.4)}.items():
         assert (np.abs(solution[name](x=x, t=0.4) - true) <= solution[name].error(x=x, t=0.4)).all()

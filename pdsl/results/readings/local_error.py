@@ -34,7 +34,6 @@ _PLACING = 10 * NEARNESS  # of an integral: its surface, and the ends of that, a
 _GROWTH = 1.25  # from one grid to the next, of what is infinite at a jump. The slope of a smeared contact grows least.
 _INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across a front, or only at order one half
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
-_POINT_SAFETY = 2.0  # the report's factor and margin hold for the mean error, and not at every point
 _UNSEEN = 0.25  # of a field's estimated error: well above the tenth that has been seen at a disc's centre
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
 _SAMPLES = 256  # random points, which give a typical size to a tenth
@@ -102,7 +101,7 @@ def smooth_error(
             theirs = masked_values(statement, expression, solution.companion, nearby)
             gap = np.maximum(gap, np.nan_to_num(np.abs(ours - theirs), posinf=0.0))
             size = np.maximum(size, np.nan_to_num(np.abs(ours), posinf=0.0))
-        safety = 1.0 if nonlocal_terms(expression) else _POINT_SAFETY
+        safety = 1.0 if nonlocal_terms(expression) else report.point_safety
         error = safety * report.factor * gap
         error += FIELD_ROUNDING * size if jet_variables(expression) else EPSILON * np.abs(values)
         if any(jet.derivative for jet in jet_variables(expression)):
@@ -120,7 +119,7 @@ def smooth_error(
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
             error += np.abs(read_values(statement, moved, fields, points) - values)
-        error = np.maximum(error, _unseen_error(solution, expression, size))
+        error = np.maximum(error, _unseen_error(solution, expression, np.abs(values)))
         error += _switching_error(solution, expression, points, values)
         error += _pulse_error(solution, expression, points, values)
         for part in _eigenvalue_parts(statement, expression):
@@ -133,7 +132,7 @@ def _unseen_error(solution: SolutionData, expression: Expr, size: Floats) -> Flo
     """The least error at a point: a part of the mean error, for the expression's own variation.
 
     The coarser approximation may be lucky over a whole stretch, and is then no worse than the answer. On a grid, errors
-    fade where the expression does, so its local `size` caps the variation. On a mesh they do not: there the passes may
+    fade where the expression does, so its `size` there caps the variation. On a mesh they do not: there the passes may
     be one degree apart, and share their error in an element where the solution is even or odd.
     """
     report = solution.report
