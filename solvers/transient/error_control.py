@@ -14,12 +14,14 @@ say which errors an earlier march has shown to grow.
 from typing import Any
 
 import numpy as np
+from sympy import Pow
 
 from pdsl.compiler.auxiliary_fields import delayed_values
+from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import jet_variables
+from pdsl.language.symbols import JetVariable, jet_variables
 from pdsl.numerics.radau import Radau
 from pdsl.results.measure import equation_scale
 from pdsl.results.work import Work
@@ -40,6 +42,7 @@ _TRAVEL_OF_ODES = 10.0
 _TRAVEL_ON_A_MESH = 100.0
 _YOUNGEST = 0.01  # the least `youth` that counts for ODEs, which limits their allowance since their errors do not heal
 _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
+_LEAST_IN_A_DENOMINATOR = 1e-6  # relative, since the equation that gives so small a field may lose many digits
 _SMALLEST = 1e-150  # the least tolerance, so that its square does not underflow
 
 
@@ -50,6 +53,14 @@ def truncation_errors(system: Discretisation, method: Radau, values: Floats, all
     """
     highest = highest_terms(method.nodes) @ (values - values[..., :1, :]) / system.spread(allowed)
     return np.sqrt(np.add.reduceat(np.square(highest).sum(axis=-2) * system.shares, system.starts, axis=-1))
+
+
+def _is_a_denominator(plan: Plan, name: str) -> bool:
+    """Whether an algebraic field of ODEs is divided by, as H is in a charge balance. Its relative error then counts."""
+    if plan.grid or not plan.march or plan.march.orders.get(name):
+        return False
+    powers = (power for equation in plan.statement.equations for power in equation.residual.atoms(Pow))
+    return any(power.base == JetVariable(name).symbol and power.exp.is_negative for power in powers)
 
 
 class ErrorControl:
@@ -82,6 +93,7 @@ class ErrorControl:
         self._mesh_heals = not (safeguards.gradual or safeguards.dispersive or only_carries)
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
+        self._divides = np.array([_is_a_denominator(level.plan, name) for name in level.plan.fields])
         self._passed_on = np.array(
             [_PASSED_ON if name in level.plan.self_seeding else ROUNDING for name in level.plan.fields]
         )
@@ -206,6 +218,10 @@ class ErrorControl:
         """
         weight = youth if self._plan.grid else max(youth, _YOUNGEST)
         allowed = self.in_a_step(system, values[0], step) / weight**0.5
+        if self._divides.any():
+            share = max(self._level.target * _GROWTH_SLACK, _LEAST_IN_A_DENOMINATOR)
+            relative = share * np.abs(values).max(axis=0) + ROUNDING * self.sizes + _SMALLEST
+            allowed = np.where(self._divides, np.minimum(allowed, relative), allowed)
         errors = truncation_errors(system, self._method, values, allowed)
         if slope is not None:
             kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate

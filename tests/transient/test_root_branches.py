@@ -69,3 +69,12 @@ def test_phosphoric_acid_is_followed_through_ten_decades():
     for time in (1, 2.1, 2.2, 3):
         acidity = brentq(lambda ph, sodium: excess(10**-ph, sodium), 0, 14, (0.047 * time,))
         assert solution["-log10(H)"](t=time) == pytest.approx(acidity, abs=0.01)
+
+
+def test_the_end_point_of_a_weak_acid_can_be_read():
+    equations = ["Na' = 0.002", "Na + H = 1e-14/H + 0.1*1.75e-5/(1.75e-5 + H)"]
+    solution = Problem(domain={"t": [0, 60]}, fields=["Na", "H"], equations=equations, conditions="Na(0) = 0").solve()
+    for ph in (7, 8.5, 11):
+        acid = 10.0**-ph
+        (found,) = solution["-log10(H)"].crossings(ph)
+        assert abs(found.value - (1e-14 / acid + 1.75e-6 / (1.75e-5 + acid) - acid) / 0.002) <= found.error < 1e-2
