@@ -474,7 +474,7 @@ def test_freezing_water():
     assert solved("freezing_water", 3e-3)["T"](x=[0.05, 0.15], t=36000) == approx([-8.39963, 6.43288], abs=0.03)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_infiltration():
     """By finite volumes on 2,000 even cells."""
     assert solved("infiltration", 1e-2)["h"](z=[0.5, 0.7], t=86400) == approx([-1.42905, -0.86727], rel=5e-3)

@@ -113,7 +113,7 @@ def test_a_pole_that_its_factor_cancels_is_no_peak():
     assert solution.true_error < 1e-4 and np.prod([*solution.report.details["cells"].values()]) < 20
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_network_is_not_trusted_on_a_peak_that_no_point_of_its_check_meets(monkeypatch):
     monkeypatch.setattr("pdsl.solvers.solving.reference_for", lambda statement: None)
     problem = Problem(

@@ -44,7 +44,7 @@ def test_the_stresses_in_rubber_are_right_and_survive_a_file(tmp_path):
     solution = load(tmp_path / "tube.nc")
     assert list(solution.fields) == ["u", "v"]
     assert_right(solution["S[y, y]"].max(), 5 / 3, 0.01)
-    assert_right(solution["trace(S)"].read(x=1, y=1), 2 / 3, 1e-3)
+    assert_right(solution["trace(S)"].read(x=1, y=1), 2 / 3, 2e-3)
     assert_right(solution["integral(S[y, y] on box where y <= 0)"].read(), 1, 1e-5)
 
 

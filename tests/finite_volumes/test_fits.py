@@ -77,7 +77,7 @@ def test_the_depth_behind_a_dam():
     assert_as_least_squares(solution.parameters["depth"], stoker, 3, readings, 0.04)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_latent_heat():
     x, t = sensors([0.2, 0.5, 0.8], np.arange(1, 21) / 20)
 

@@ -59,7 +59,7 @@ def measure(labelled, sides):
         (CUBE, "(x/0.9)^2 + (y/0.6)^2 + (z/0.4)^2 < 1", 0.288 * PI),
         (CUBE, "z < 0.3*sin(pi*x)", 4),
         (CUBE, "z < 0.3*(x*y + x^2)", 4.4),
-        pytest.param(CUBE, "(x - 0.2*z)^2 + 2*y^2 < 0.1*(2 + z)", 0.2 * 2**0.5 * PI, marks=pytest.mark.slow),
+        pytest.param(CUBE, "(x - 0.2*z)^2 + 2*y^2 < 0.1*(2 + z)", 0.2 * 2**0.5 * PI, marks=pytest.mark.long),
         pytest.param(CUBE, "x^4 + y^4 + z^4 < 0.5", 3.8542127, marks=pytest.mark.slow),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -146,7 +146,7 @@ for method in ("cnn", "convlstm"):
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_step_on_a_device_is_one_graph_that_learns_as_the_processor_does(rod, tmp_path):
     (path := tmp_path / "rod.yaml").write_text(json.dumps(rod.statement.source))
     command = [sys.executable, "-c", ON_A_PRETEND_DEVICE, str(path)]

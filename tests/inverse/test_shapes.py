@@ -99,7 +99,7 @@ def test_the_radius_of_a_hole():
     fitted(HOLE | {"unknowns": {"a": {"range": [0.05, 0.5]}}}, ring, [0.17], spiral(0.55, 0.95), 0.002)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_size_and_the_conductivity_of_an_inclusion_together():
     keys = INCLUSION | {"unknowns": {"k": {"guess": 2}, "a": {"range": [0.2, 0.6]}}}
     places = {name: np.append(values, spiral(0.05, 0.15, 4)[name]) for name, values in spiral(0.65, 0.9).items()}
@@ -119,7 +119,7 @@ def test_a_diffusivity_in_time():
     fitted(keys, cooling, [0.25], spiral(0.1, 0.8) | {"t": np.linspace(0.1, 1, 12)}, 0.002)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_radius_from_the_heat_that_passes_the_rim():
     def flow(x, y, a):
         return {"Q": np.full(len(x), 2 * np.pi / np.log(a))}

@@ -52,7 +52,7 @@ def test_the_baselines_find_the_answer(name, within):
     assert [error < within for _, error, _ in papers.compare(name, 2)] == [True, True]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_manual(tmp_path, monkeypatch):
     pytest.importorskip("ngsolve")
     monkeypatch.chdir(tmp_path)

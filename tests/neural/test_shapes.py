@@ -93,7 +93,7 @@ def test_a_contact_resistance_where_the_conductivity_jumps_too(liner):
     assert solution["T"](x=[0, 0.25, 0.75]) == pytest.approx([1, 0.95, 0.25], abs=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_part_that_lies_along_a_bore():
     solution = pdsl.Problem(
         domain=SQUARE,

@@ -65,7 +65,7 @@ def test_a_small_cavity_in_a_ball():
     assert_reads(problem.solve(OWN), 9 / 99, 1e-5, x=0.1, y=0, z=0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_corners_of_a_square_hole_leave_no_jump_behind_it():
     problem = in_a_disc("laplace(u) = 0", ["u = 1 on hole", "u = 0 on rim"], hole="abs(x) > 0.001 or abs(y) > 0.001")
     capacity = 0.59017 * 0.002  # of a square: Gamma(1/4)^2 / (4 pi^1.5) times its side
