@@ -40,7 +40,7 @@ _LEAST_STEPS = 10  # over the span on the first grid, however slow the waves
 _GROWTH = 2.0  # of the step, from one to the next
 _DRY = 1e-10  # of the largest density
 # Dry cells act as a film of that depth, which slows a free front by about its fourth root (Stoker, Water Waves, 1957,
-# section 10.8). That leaves an error of 6e-4 in a velocity, and no grid shows it.
+# section 10.8). That leaves about 5e-4 in a velocity, and no grid shows it.
 _LEAST_TOL_AT_A_FREE_FRONT = 2e-3
 _ROUNDING = 1e-12  # of the unknown's size, by which it may leave its range
 _FIRST_ORDER_TRIES = 3  # with ever more cells at first order, before the step is halved as well
