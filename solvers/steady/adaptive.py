@@ -69,7 +69,7 @@ def _first_state(level: Level, system: Discretisation, solver: "_AdaptiveSolver"
     if system.linear:
         return solver.settle(start, []), []
     if level.plan.statement.guess:
-        return guessed_state(level, start.system, _completed_guess, solver.settle)
+        return guessed_state(level, start.system, _guess, solver.settle)
     return natural_state(level, start, solver.settle)
 
 
@@ -79,13 +79,6 @@ def _guess(system: Discretisation) -> DiscreteState:
     values = system.uniform({name: scale.offset for name, scale in scales.items()})[None]
     system.start(Point([values]))
     return DiscreteState(system, values)
-
-
-def _completed_guess(system: Discretisation) -> DiscreteState:
-    """The same, but where only constants have a guess, the fields take the shape that goes with it."""
-    statement = system.plan.statement
-    guesses_a_field = any(statement.fields[name] for name in statement.guess)
-    return _guess(system) if guesses_a_field else fitted_to_constants(_guess(system))
 
 
 class _AdaptiveSolver:
