@@ -169,15 +169,17 @@ def compare(peer, name):
 
 
 def threads():
-    """Prints a row for all cores and one for a single thread. The loops are compiled beforehand."""
-    print("| threads | seconds |\n|---|---|")
-    os.environ["OMP_NUM_THREADS"] = str(os.cpu_count())
+    """Prints the median of three runs on all cores, and of three on one, taken in turn. The loops are compiled first."""
     pdsl.Problem(**RADIAL).solve(pdsl.solvers.FiniteVolumes(compiled=True), tol=0.3)
-    for count in (len(os.sched_getaffinity(0)), 1):
+    seconds = {len(os.sched_getaffinity(0)): [], 1: []}
+    for count in 3 * [*seconds]:
         os.environ["OMP_NUM_THREADS"] = str(count)
         began = time.perf_counter()
         pdsl.Problem(**RADIAL).solve("fv", tol=CASES["radial_dam_break"][2])
-        print(f"| {count} | {time.perf_counter() - began:.2f} |", flush=True)
+        seconds[count].append(time.perf_counter() - began)
+    print("| threads | seconds |\n|---|---|")
+    for count, own in seconds.items():
+        print(f"| {count} | {np.median(own):.2f} |")
 
 
 def main():

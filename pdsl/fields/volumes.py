@@ -13,9 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.fields.base import Field, Floats, Record
+from pdsl.numerics.cores import map_on_cores
 
 _TIME = "t"
-_CHUNK = 200_000  # points at once, so that the temporary arrays stay small
+_CHUNK = 16_000  # points at once, so that the temporary arrays stay in the cache
 _MOST_TIMES = 512  # breaks: readings sample each interval several times, and so still meet every step or two
 _ROUGH_INTERVALS = 3  # beside a rough side. The error of their slopes falls about thirty times from each to the next.
 _REACH_IN_TIME = 0.01  # of the span, over which a second derivative in time is differenced
@@ -51,9 +52,12 @@ class VolumeField(Field):
         if repeated is not None:
             return self._differenced(points, derivative, repeated)
         result = np.empty(len(points[0]))
-        for start in range(0, len(result), _CHUNK):
+
+        def fill(start: int) -> None:
             part = slice(start, start + _CHUNK)
             result[part] = self._interpolated([np.asarray(own[part], float) for own in points], derivative)
+
+        map_on_cores(fill, range(0, len(result), _CHUNK))
         return result
 
     def on_grid(self, axes: Sequence[Floats], derivative: tuple[str, ...] = ()) -> Floats:

@@ -4,9 +4,10 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
+Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
@@ -26,6 +27,13 @@ def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
     """The results of the jobs, of which this thread runs the first. All keep its settings, such as `np.errstate`."""
     futures = [_pool(os.getpid()).submit(copy_context().run, job) for job in jobs[1:]]
     return [jobs[0](), *(future.result() for future in futures)]
+
+
+def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+    """The function's result for each item. The items are dealt out in turn to at most `thread_count` threads."""
+    threads = max(min(thread_count(), len(items)), 1)
+    shares = side_by_side([partial(list, map(function, items[first::threads])) for first in range(threads)])
+    return [shares[index % threads][index // threads] for index in range(len(items))]
 
 
 @cache

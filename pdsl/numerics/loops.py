@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pdsl.numerics import native
+from pdsl.numerics.cores import thread_count
 from pdsl.numerics.polynomials import Floats
 from pdsl.numerics.tracing import FUNCTIONS, Number, Traced, in_order
 
@@ -139,12 +140,25 @@ class LoopArrays:
         if self._native:
             self._addresses[i], self._addresses[j] = self._addresses[j], self._addresses[i]
 
+    def buffered(self, buffers: Mapping[str, Floats], first: int) -> Callable[[str, range | Indices], native.Runner]:
+        """Like `runner`, for compiled loops on one thread, in which short buffers stand in for some arrays.
+
+        A buffer starts at the place `first`, and must reach as far as the loops do. They must use no swapped array.
+        """
+        assert self._native
+        addresses = self._addresses.copy()
+        for name, buffer in buffers.items():
+            addresses[self.program.arrays[name]] = buffer.ctypes.data - first * buffer.itemsize
+        arguments = native.Arguments(addresses, self._scalars, self._strides, self._tables, buffers)
+        library, names = self._native, list(self.program.listings)
+        return lambda name, places: arguments.runner(library, names.index(name), places, most_threads=1)
+
     def runner(self, name: str, places: range | Indices) -> native.Runner:
         """The function that runs a loop over these places, and returns its `largest`."""
         listing = self.program.listings[name]
         assert listing.scattered != isinstance(places, range)
         if self._native:
-            return self._arguments.runner(self._native, list(self.program.listings).index(name), places)
+            return self._arguments.runner(self._native, list(self.program.listings).index(name), places, thread_count())
         function = _bound(_python_source(listing), "" if self.is_on_host else self._library["device"])
         strides = self._strides.tolist()
         parts: list[Any] = []

@@ -19,7 +19,7 @@ from typing import Any
 
 import numpy as np
 
-from pdsl.numerics.cores import side_by_side, thread_count
+from pdsl.numerics.cores import side_by_side
 
 Line = tuple[str, tuple[str, ...], tuple[Any, ...]]  # an operation, the names of its operands, and its detail
 Runner = Callable[[], float]  # runs a loop, and returns its largest value
@@ -140,17 +140,18 @@ def _built(command: list[str], text: str) -> ctypes.CDLL | None:
 class Arguments:
     """What all loops of one grid are called with. It keeps alive the arrays whose addresses they hold."""
 
-    def __init__(self, addresses: Any, scalars: Any, strides: Any, tables: Sequence[Any]) -> None:
+    def __init__(self, addresses: Any, scalars: Any, strides: Any, tables: Sequence[Any], buffers: Any = None) -> None:
         rows = [(points.ctypes.data, values.ctypes.data, len(points)) for points, values in tables]
         self._shared = (addresses, scalars, strides, np.array(rows, np.uintp))
+        self._buffers = buffers
 
-    def runner(self, library: ctypes.CDLL, number: int, places: Any) -> Runner:
+    def runner(self, library: ctypes.CDLL, number: int, places: Any, most_threads: int) -> Runner:
         """The function that runs a loop over a range or an array of places, on several threads if they are many."""
         function = getattr(library, f"loop{number}")
         function.restype = ctypes.c_double
         listed = np.ascontiguousarray([] if isinstance(places, range) else places, np.int64)
         span = places if isinstance(places, range) else range(len(places))
-        threads = 1 if len(span) < 2 * _PLACES_A_THREAD else min(thread_count(), len(span) // _PLACES_A_THREAD)
+        threads = max(min(most_threads, len(span) // _PLACES_A_THREAD), 1)
         addresses = [array.ctypes.data for array in (*self._shared, listed)]
         cuts = [span.start + len(span) * part // threads for part in range(threads + 1)]
         first, *others = (partial(function, (ctypes.c_size_t * 7)(*addresses, *ends)) for ends in pairwise(cuts))

@@ -1,13 +1,13 @@
 """Applies a map along one axis of a large array slab by slab, so that all cores share the work."""
 
 from collections.abc import Callable, Iterator
-from functools import partial, wraps
+from functools import wraps
 from math import prod
 from typing import Any
 
 import numpy as np
 
-from pdsl.numerics.cores import side_by_side, thread_count
+from pdsl.numerics.cores import map_on_cores
 
 Array = Any
 AxisMap = Callable[[Any, Array, int], Array]  # takes an operator, an array and the axis along which it acts
@@ -34,12 +34,10 @@ def in_slabs(apply: AxisMap) -> AxisMap:
         result = np.empty((len(lines), start.shape[1], lines.shape[2]), start.dtype)
         result[first] = start
 
-        def fill(slabs: list[tuple[slice, ...]]) -> None:
-            for slab in slabs:
-                result[slab] = apply(operator, lines[slab], 1)
+        def fill(slab: tuple[slice, ...]) -> None:
+            result[slab] = apply(operator, lines[slab], 1)
 
-        threads = min(thread_count(), len(others))
-        side_by_side([partial(fill, others[share::threads]) for share in range(threads)])
+        map_on_cores(fill, others)
         return result.reshape(*before, -1, *after)
 
     return shared

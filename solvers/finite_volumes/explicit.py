@@ -19,7 +19,6 @@ from pdsl.fields.base import Floats
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME
 from pdsl.numerics import native
-from pdsl.numerics.loops import Indices
 from pdsl.solvers.base import Stalled
 from pdsl.solvers.finite_volumes.inflows import InflowMonitor
 from pdsl.solvers.finite_volumes.march import (
@@ -33,6 +32,7 @@ from pdsl.solvers.finite_volumes.march import (
     stop_times,
     stretches,
 )
+from pdsl.solvers.finite_volumes.sweeps import Sweep
 from pdsl.solvers.finite_volumes.window import STEPS_A_LOOK, ActiveWindow, is_worth_a_window
 
 _COURANT = 0.9  # aimed at, which leaves room for the waves to speed up within a step
@@ -72,7 +72,7 @@ class ExplicitMarch:
         self._traces = [
             arrays.runner(f"trace {side.axis} {side.side}", grid.layer(side.axis, side.end)) for side in scheme.sides
         ]
-        self._sweeps = [self._loops_of(axis, grid.cells) for axis in self.axes]
+        self._sweeps = [Sweep(scheme, grid, arrays, axis, grid.cells) for axis in self.axes]
         self._counts = [
             arrays.runner(f"count {side.axis}", face_areas(grid, side.axis)[0]) for side in scheme.sides[::2]
         ]
@@ -101,29 +101,6 @@ class ExplicitMarch:
         arrays.write(f"sloped {axis}", sloped)
         return sloped
 
-    def _loops_of(self, axis: int, places: range) -> tuple[list[native.Runner], ...]:
-        """The loops of a sweep over some rows: those before the predictor, itself, those that find the fluxes, and the
-        update."""
-        grid, runner = self.grid, self.arrays.runner
-        stride = grid.strides[0]
-        between = places if axis else range(places.start, places.stop + stride)
-
-        def layer(index: int) -> Indices:
-            found = grid.layer(axis, index)
-            return found[(found >= between.start) & (found < between.stop)]
-
-        ends = ((-1, 0), (1, -1)) if grid.is_periodic(axis) else ()
-        cells, faces = (
-            [runner(f"wrap {kind} {axis} {side}", grid.layer(axis, index)) for side, index in ends]
-            for kind in ("cells", "faces")
-        )
-        sides = [
-            runner(f"side {axis} {side.side}", layer(-side.side)) for side in self.scheme.sides if side.axis == axis
-        ]
-        fluxes = [*faces, runner(f"faces {axis}", between), *sides]
-        wider = range(max(places.start - stride, stride), min(places.stop + stride, grid.cells.stop))
-        return cells, [runner(f"predict {axis}", wider)], fluxes, [runner(f"update {axis}", places)]
-
     def _keep_to(self, rows: range, recorder: Recorder) -> None:
         """Runs the loops over these rows only. The rest keep their totals, in whichever array is the current one."""
         arrays, stride = self.arrays, self.grid.strides[0]
@@ -131,7 +108,7 @@ class ExplicitMarch:
         for total, *others in self._buffers:
             for other in others:
                 arrays[other][:] = arrays[total]
-        self._sweeps = [self._loops_of(axis, places) for axis in self.axes]
+        self._sweeps = [Sweep(self.scheme, self.grid, arrays, axis, places) for axis in self.axes]
         self._report = arrays.runner("report", places)
         recorder.follow(range(places.start - stride, places.stop + stride))
 
@@ -310,17 +287,14 @@ class ExplicitMarch:
         arrays.set("midtime", time + step / 2)
         arrays.set("time", time + step)
         fastest = 0.0
-        for swept, (wraps, (predict,), fluxes, (update,)) in enumerate(self._sweeps[:: -1 if backward else 1]):
-            for wrap in wraps:
-                wrap()
+        for swept, sweep in enumerate(self._sweeps[:: -1 if backward else 1]):
+            stiffness, rate = sweep.find_fluxes()
             # A step that a source limits must shrink from pass to pass too, or its error would not show.
-            stiffness = predict() * math.sqrt(self.settings.refinement)
-            rate = max([loop() for loop in fluxes])
-            fastest = max(fastest, rate, stiffness)
+            fastest = max(fastest, rate, stiffness * math.sqrt(self.settings.refinement))
             if fastest * step > 1:
                 return fastest, swept, False
             arrays.set("speed squared", (rate * self._narrowest) ** 2)
-            is_faulty = update()
+            is_faulty = sweep.update()
             for total, new, kept in self._buffers:
                 arrays.swap(total, new)
                 if not swept:

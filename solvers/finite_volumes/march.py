@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
+from pdsl.numerics.cores import map_on_cores
 from pdsl.compiler.conservation.cells import CellGrid, Points, distances_from
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.lengthscales.features import feature_edges
@@ -174,21 +175,18 @@ class Recorder:
         grid = self.grid
         statement = self.form.statement
         nodes = {name: grid.nodes(axis) for axis, name in enumerate(statement.space)} | {TIME: np.array(self.times)}
-        found = {}
-        for name, (_, last), kept in zip(self.form.fields, self._names, self._kept):
-            places, values = zip(*kept, (np.arange(grid.size), self.arrays.read(last)))
+        axes = [nodes[own] for own in statement.coordinates]
+        lasts = [self.arrays.read(last) for _, last in self._names]
+
+        def sorted_by_node(index: int) -> VolumeField:
+            places, values = zip(*self._kept[index], (np.arange(grid.size), lasts[index]))
             starts = np.cumsum([0, *map(len, places)])
             by_time = (np.concatenate(values), np.concatenate(places), starts)
             by_node = sparse.csr_array(by_time, shape=(len(self.times), grid.size)).tocsc()  # a counting sort
             keys = np.repeat(np.arange(grid.size) * len(self.times), np.diff(by_node.indptr)) + by_node.indices
-            found[name] = VolumeField(
-                statement.coordinates,
-                [nodes[own] for own in statement.coordinates],
-                keys,
-                by_node.data,
-                has_rough_sides,
-            )
-        return found
+            return VolumeField(statement.coordinates, axes, keys, by_node.data, has_rough_sides)
+
+        return dict(zip(self.form.fields, map_on_cores(sorted_by_node, range(len(lasts)))))
 
 
 def _ghost_sources(grid: CellGrid) -> Sequence[tuple[Indices, Indices, Indices]]:

@@ -13,6 +13,7 @@ from pdsl.cli.check import description
 from pdsl.numerics import native
 from pdsl.solvers import FiniteVolumes
 from pdsl.solvers.base import Task
+from pdsl.solvers.finite_volumes import sweeps
 
 SHOCK = {
     "domain": {"x": [0, 1], "t": [0, 1]},
@@ -142,6 +143,37 @@ def test_without_a_compiler_numpy_runs_the_loops(monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
     monkeypatch.setattr(native, "_libraries", {})
     assert last_state("water_flood", compiled=True)[0] == "numpy"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("periodic", [[], ["x"], ["y"]])
+def test_strips_change_nothing(periodic, monkeypatch):
+    statement = Problem(
+        domain={"x": [0, 1], "y": [0, 1], "t": [0, 0.5]},
+        periodic=periodic,
+        fields=["h", "m", "n"],
+        equations=[
+            "h_t + m_x + n_y = 0",
+            "m_t + diff(m^2/h + h^2/2, x) + diff(m*n/h, y) = -h*diff(0.1*sin(2*pi*x), x)",
+            "n_t + diff(m*n/h, x) + diff(n^2/h + h^2/2, y) = -n",
+        ],
+        conditions=[
+            "h(x, y, 0) = if(x + 2*y < 1, 2, 1)",
+            "m(x, y, 0) = 0",
+            "n(x, y, 0) = 0",
+            "dot([m, n], normal) = 0 on boundary",
+        ],
+    ).statement
+    axes = [np.linspace(*ends, 50) for ends in statement.domain.values()]
+
+    def marched():
+        result = FiniteVolumes(cells=44, compiled=True).discretise(statement, 1e-2).march(Task(1e-2))
+        return [field.on_grid(axes) for field in result.fields.values()]
+
+    expected = marched()
+    monkeypatch.setenv("OMP_NUM_THREADS", "3")
+    monkeypatch.setattr(sweeps, "_STRIP", 1)
+    np.testing.assert_array_equal(marched(), expected)
 
 
 @pytest.mark.slow
