@@ -169,7 +169,7 @@ def compare(peer, name):
 
 
 def threads():
-    """Prints the median of three runs on all cores, and of three on one, taken in turn. The loops are compiled first."""
+    """Prints the median of three runs on all cores, and on one, taken in turn. The loops are compiled first."""
     pdsl.Problem(**RADIAL).solve(pdsl.solvers.FiniteVolumes(compiled=True), tol=0.3)
     seconds = {len(os.sched_getaffinity(0)): [], 1: []}
     for count in 3 * [*seconds]:

@@ -119,6 +119,25 @@ class Plan:
         return frozenset(found)
 
     @cached_property
+    def never_zero(self) -> frozenset[str]:
+        """The algebraic fields of ODEs at whose zero some equation cannot hold, as H in Kw/H or in H*OH = Kw."""
+        if self.grid or not self.march:
+            return frozenset()
+        along = symbol(self.march.coordinate)
+
+        def cannot_hold(residual: Expr) -> bool:
+            is_constant = not (jet_variables(residual) or residual.has(along))
+            return bool(residual.has(sympy.zoo, sympy.nan) or (is_constant and residual != 0))
+
+        return frozenset(
+            jet.field
+            for equation in self.statement.equations
+            for jet in jet_variables(equation.residual)
+            if jet == JetVariable(jet.field) and not self.march.orders.get(jet.field)
+            if cannot_hold(equation.residual.xreplace({jet.symbol: sympy.S.Zero}))
+        )
+
+    @cached_property
     def velocities_matter(self) -> bool:
         """Whether a ripple too small to matter in a field of second order in time may still matter through its rate.
 

@@ -71,7 +71,8 @@ class Sweep:
             found = self._layers[index]
             return found[slice(*found.searchsorted([between.start, between.stop]))]
 
-        wraps = [bind(f"wrap faces {axis} {side}", layer(index)) for side, index in self._ends]
+        ghosts = layer if axis else self._layers.__getitem__  # those of the first axis are rows of their own
+        wraps = [bind(f"wrap faces {axis} {side}", ghosts(index)) for side, index in self._ends]
         sides = [bind(f"side {axis} {own.side}", layer(-own.side)) for own in self._scheme.sides if own.axis == axis]
         wider = range(max(places.start - stride, stride), min(places.stop + stride, grid.cells.stop))
         return bind(f"predict {axis}", places if axis else wider), [*wraps, bind(f"faces {axis}", between), *sides]

@@ -42,7 +42,7 @@ _TRAVEL_OF_ODES = 10.0
 _TRAVEL_ON_A_MESH = 100.0
 _YOUNGEST = 0.01  # the least `youth` that counts for ODEs, which limits their allowance since their errors do not heal
 _PASSED_ON = 1e-28  # of the other fields: all of their rounding that reaches a field whose rate vanishes with it
-_LEAST_IN_A_DENOMINATOR = 1e-6  # relative, since the equation that gives so small a field may lose many digits
+_LEAST_NEAR_ZERO = 1e-6  # relative, since the equation that gives so small a field may lose many digits
 _SMALLEST = 1e-150  # the least tolerance, so that its square does not underflow
 
 
@@ -53,14 +53,6 @@ def truncation_errors(system: Discretisation, method: Radau, values: Floats, all
     """
     highest = highest_terms(method.nodes) @ (values - values[..., :1, :]) / system.spread(allowed)
     return np.sqrt(np.add.reduceat(np.square(highest).sum(axis=-2) * system.shares, system.starts, axis=-1))
-
-
-def _is_a_denominator(plan: Plan, name: str) -> bool:
-    """Whether an algebraic field of ODEs is divided by, as H is in a charge balance. Its relative error then counts."""
-    if plan.grid or not plan.march or plan.march.orders.get(name):
-        return False
-    powers = (power for equation in plan.statement.equations for power in equation.residual.atoms(Pow))
-    return any(power.base == JetVariable(name).symbol and power.exp.is_negative for power in powers)
 
 
 class ErrorControl:
@@ -93,7 +85,7 @@ class ErrorControl:
         self._mesh_heals = not (safeguards.gradual or safeguards.dispersive or only_carries)
         self.near_a_peak = False  # whether a step of ODEs has met a peak of a term, which may be narrower than tol
         self._regrowing = np.array([name in safeguards.regrowing for name in level.plan.fields])
-        self._divides = np.array([_is_a_denominator(level.plan, name) for name in level.plan.fields])
+        self._never_zero = np.array([name in level.plan.never_zero for name in level.plan.fields])
         self._passed_on = np.array(
             [_PASSED_ON if name in level.plan.self_seeding else ROUNDING for name in level.plan.fields]
         )
@@ -173,6 +165,15 @@ class ErrorControl:
         relative = (self._level.target * _GROWTH_SLACK + 2 * ROUNDING) * sizes + floor
         return np.where(self._regrowing & (system.norms(state[None]) > 0), relative, np.inf)
 
+    def _clear_of_zero(self, values: Floats) -> Floats:
+        """A relative tolerance for the fields that cannot be zero, and so may matter however small they are.
+
+        It is returned as `_while_faded` returns its own.
+        """
+        share = max(self._level.target * _GROWTH_SLACK, _LEAST_NEAR_ZERO)
+        relative = share * np.abs(values).max(axis=0) + ROUNDING * self.sizes + _SMALLEST
+        return np.where(self._never_zero, relative, np.inf)
+
     def _near_a_peak(self, state: Floats, increments: Floats | None, moved: Floats) -> Floats:
         """For ODEs, a tolerance that keeps a step from crossing a peak of a term that is narrower than tol."""
         sizes = np.abs(state) + (0 if increments is None else np.abs(increments[-1]))
@@ -218,10 +219,8 @@ class ErrorControl:
         """
         weight = youth if self._plan.grid else max(youth, _YOUNGEST)
         allowed = self.in_a_step(system, values[0], step) / weight**0.5
-        if self._divides.any():
-            share = max(self._level.target * _GROWTH_SLACK, _LEAST_IN_A_DENOMINATOR)
-            relative = share * np.abs(values).max(axis=0) + ROUNDING * self.sizes + _SMALLEST
-            allowed = np.where(self._divides, np.minimum(allowed, relative), allowed)
+        if self._never_zero.any():
+            allowed = np.minimum(allowed, self._clear_of_zero(values))
         errors = truncation_errors(system, self._method, values, allowed)
         if slope is not None:
             kink = (self._method.speed_at_start(values[1:] - values[0], step) - slope) * system.has_rate

@@ -71,9 +71,17 @@ def test_phosphoric_acid_is_followed_through_ten_decades():
         assert solution["-log10(H)"](t=time) == pytest.approx(acidity, abs=0.01)
 
 
-def test_the_end_point_of_a_weak_acid_can_be_read():
-    equations = ["Na' = 0.002", "Na + H = 1e-14/H + 0.1*1.75e-5/(1.75e-5 + H)"]
-    solution = Problem(domain={"t": [0, 60]}, fields=["Na", "H"], equations=equations, conditions="Na(0) = 0").solve()
+@pytest.mark.parametrize(
+    ("fields", "balances"),
+    [
+        (["H"], ["Na + H = 1e-14/H + 0.1*1.75e-5/(1.75e-5 + H)"]),
+        (["H"], ["(Na + H)*H*(1.75e-5 + H) = 1e-14*(1.75e-5 + H) + 0.1*1.75e-5*H"]),
+        (["H", "OH"], ["H*OH = 1e-14", "Na + H = OH + 0.1*1.75e-5/(1.75e-5 + H)"]),
+    ],
+)
+def test_the_end_point_of_a_weak_acid_can_be_read(fields, balances):
+    stated = {"equations": ["Na' = 0.002", *balances], "conditions": "Na(0) = 0", "guess": {"H": 1e-3}}
+    solution = Problem(domain={"t": [0, 60]}, fields=["Na", *fields], **stated).solve()
     for ph in (7, 8.5, 11):
         acid = 10.0**-ph
         (found,) = solution["-log10(H)"].crossings(ph)
