@@ -6,13 +6,18 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from pdsl.fields.base import Field
+import numpy as np
+from sympy import Expr
+
+from pdsl.fields.base import Field, Floats
 from pdsl.language.statement import Frozen, Statement
 from pdsl.results.fit import FitResult, ParameterEstimate
 from pdsl.results.measure import is_in_absolute_norm, true_errors
 from pdsl.results.report import Report
-from pdsl.results.sampling import sampled_errors
+from pdsl.results.sampling import masked_values, sampled_errors
 from pdsl.results.work import Work
+
+SAMPLES = 256  # random points, which give a typical size to a tenth
 
 
 class _Estimates(dict[str, Any]):
@@ -88,6 +93,19 @@ class SolutionData:
         """The statement with the domain that pictures and files cover: of an infinite one, the part that varies."""
         part = {name: tuple(ends) for name, ends in self.report.open_ends.get("measured", {}).items()}
         return replace(self.statement, domain=Frozen({**self.statement.domain, **part})) if part else self.statement
+
+    def scattered_values(self, expression: Expr) -> Floats:
+        """The expression's finite values at random points of the part that is `shown`, the same for any expression."""
+        if expression not in self._scattered:
+            random = np.random.default_rng(0)
+            spread = {name: random.uniform(*bounds, SAMPLES) for name, bounds in self.shown.domain.items()}
+            values = masked_values(self.shown, expression, self.fields, spread)
+            self._scattered[expression] = np.asarray(values[np.isfinite(values)])
+        return self._scattered[expression]
+
+    @cached_property
+    def _scattered(self) -> dict[Expr, Floats]:
+        return {}
 
     @cached_property
     def true_error(self) -> float | None:

@@ -21,12 +21,12 @@ from pdsl.language.impulse_limits import pulse_duration
 from pdsl.language.statement import NEARNESS, TIME, Statement
 from pdsl.language.symbols import If, JetVariable, SpaceIntegral, jet_variables, nonlocal_terms, symbol
 from pdsl.numerics.bisection import Flags
-from pdsl.results.data import SolutionData
+from pdsl.results.data import SAMPLES, SolutionData
 from pdsl.results.measure import is_in_absolute_norm
 from pdsl.results.readings.extrapolation import singular_errors
 from pdsl.results.readings.fronts import front_error
 from pdsl.results.readings.singular import singular_at
-from pdsl.results.report import POLLUTION, Report
+from pdsl.results.report import POLLUTION
 from pdsl.results.sampling import Fields, cell_widths, masked_values, read_values
 
 _SHIFT = symbol("shift#")
@@ -36,7 +36,6 @@ _INTEGRAL_SAFETY = 2.5  # for fv, since an integral converges erratically across
 _LATITUDE = 10  # times its estimated error, beyond which a number is surely not zero
 _UNSEEN = 0.25  # of a field's estimated error: well above the tenth that has been seen at a disc's centre
 _ROUNDING = 1e-9  # of its usual size, in a derivative of a field
-_SAMPLES = 256  # random points, which give a typical size to a tenth
 _STEPS = (-1, -0.4, 0.4, 1)  # of the reach: no two are a whole period of an error's ripple apart
 _WIDEST_REACH = 0.02  # of an interval
 
@@ -114,7 +113,7 @@ def smooth_error(
             lengths = [statement.length(name) for name in statement.space] or [1.0]
             error += _PLACING * max(lengths) / min(lengths) * np.abs(values)
         for jet in jet_variables(expression) if report.margin else []:
-            raised = jet.symbol + safety * report.margin * _size(solution.shown, fields, report, jet)
+            raised = jet.symbol + safety * report.margin * _size(solution, jet)
             if report.open_ends:  # what a cut or a gap changes is in proportion to the field, however steep that is
                 raised += report.margin * If(jet.symbol, jet.symbol, -jet.symbol)
             moved = expression.xreplace({jet.symbol: raised})
@@ -139,7 +138,7 @@ def _unseen_error(solution: SolutionData, expression: Expr, size: Floats) -> Flo
     errors = [report.errors.get(jet.field, 0.0) for jet in jet_variables(expression)]
     if not errors or nonlocal_terms(expression):
         return 0.0
-    values = _scattered_values(solution.shown, solution.fields, expression)
+    values = solution.scattered_values(expression)
     variation = float(values.std()) if values.size else 0.0
     scale = variation if finest_field(solution.fields) else np.minimum(variation, size)
     return _UNSEEN * min(max(errors), report.tol) * scale
@@ -155,7 +154,7 @@ def _switching_error(solution: SolutionData, expression: Expr, points: Mapping[s
     jumps = [term for term in expression.atoms(If) if jet_variables(term.args[0]) and is_jump(statement, term)]
     error = np.zeros(values.shape)
     for jet in {jet for term in jumps for jet in jet_variables(term.args[0])}:
-        doubt = solution.report.errors[jet.field] * _size(solution.shown, fields, solution.report, jet)
+        doubt = solution.report.errors[jet.field] * _size(solution, jet)
         changes = []
         for shift in (-doubt, doubt) if np.isfinite(doubt) else ():
             shifted = {jet.symbol: jet.symbol + shift}
@@ -198,7 +197,7 @@ def grows_at_a_jump(
     if not is_growing.any():
         return is_growing
     report = solution.report
-    raised = {jet.symbol: jet.symbol + report.tol * _size(solution.shown, fields, report, jet) for jet in slopes}
+    raised = {jet.symbol: jet.symbol + report.tol * _size(solution, jet) for jet in slopes}
     noise = np.abs(read_values(statement, expression.xreplace(raised), fields, points) - ours)
     return np.asarray(is_growing & (np.abs(ours - theirs) > _LATITUDE * noise))
 
@@ -225,7 +224,7 @@ def _is_false_limit(solution: SolutionData, expression: Expr, points: Mapping[st
 def may_be_zero(solution: SolutionData, expression: Expr, points: Mapping[str, Floats]) -> Flags:
     """Where the expression cannot be told from zero, given its estimated error and its rounding."""
     statement = solution.statement
-    spread = domain_of(statement).sample(_SAMPLES, np.random.default_rng(0))
+    spread = domain_of(statement).sample(SAMPLES, np.random.default_rng(0))
     size = np.nan_to_num(np.abs(evaluate(statement, expression, solution.fields, spread))).max()
     doubt = _LATITUDE * local_error(solution, expression, points) + _ROUNDING * size
     return np.asarray(~(np.abs(evaluate(statement, expression, solution.fields, points)) > doubt))
@@ -245,18 +244,11 @@ def _neighbours(
             yield {**points, name: np.clip(points[name] + step * reach, *statement.domain[name])}
 
 
-def _size(statement: Statement, fields: Fields, report: Report, jet: JetVariable) -> float:
+def _size(solution: SolutionData, jet: JetVariable) -> float:
     """The typical size of a jet variable, to which the report's margin, a relative error, applies."""
+    statement, report = solution.shown, solution.report
     if not jet.derivative:
         return report.scales[jet.field]
-    values = _scattered_values(statement, fields, JetVariable(jet.field, jet.derivative).symbol)
+    values = solution.scattered_values(JetVariable(jet.field, jet.derivative).symbol)
     least = report.scales[jet.field] / np.prod([statement.length(name) for name in jet.derivative])
     return float(max(least, np.sqrt(np.sum(values**2) / max(1, values.size))))
-
-
-def _scattered_values(statement: Statement, fields: Fields, expression: Expr) -> Floats:
-    """The expression's finite values at random points of the domain's box, the same points at every call."""
-    random = np.random.default_rng(0)
-    spread = {name: random.uniform(*bounds, _SAMPLES) for name, bounds in statement.domain.items()}
-    values = masked_values(statement, expression, fields, spread)
-    return np.asarray(values[np.isfinite(values)])
