@@ -28,6 +28,7 @@ TESTS = ["tests/test_devices.py", "tests/batches", "tests/identifiers", "tests/n
 TEST_SECONDS = 120
 TOTAL_SECONDS = 460  # for the tests and all jobs
 JOB_SECONDS = 150
+LONGER_ON_A_GPU = 15  # times the steps, so that each shape of minibatch has its graph before the timing begins
 
 
 def step_rate(train):
@@ -87,7 +88,8 @@ def identifier(name, method, runs, steps, **settings):
     def job(device):
         problem = pdsl.Problem.load(name)
         data = problem.simulate(runs=runs, **settings)
-        return step_rate(lambda note: problem.train(method, data=data, steps=steps, device=device, progress=note))
+        planned = steps * (1 if device == "cpu" else LONGER_ON_A_GPU)
+        return step_rate(lambda note: problem.train(method, data=data, steps=planned, device=device, progress=note))
 
     return job
 

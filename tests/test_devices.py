@@ -20,6 +20,7 @@ from pdsl.solvers.computing import computing_on
 from pdsl.solvers.neural.formulation import with_penalties
 from pdsl.solvers.neural.lattice import LatticeMarch
 from tests import pretend_device
+from tests.finite_volumes.test_fv_method import last_state
 
 
 def graphs_follow_their_inputs(device):
@@ -126,8 +127,26 @@ def test_on_a_pretend_device(check, other_process):
     other_process.submit(on_the_pretend_device, check).result()
 
 
+def cells_agree_with_the_cpu(device):
+    for name in ("dam_break", "freezing_water"):
+        (back_end, values), (_, expected) = last_state(name, device=device), last_state(name)
+        assert back_end == "torch"
+        np.testing.assert_allclose(values, expected, rtol=1e-8, atol=1e-8)
+
+
+def identifiers_learn_as_on_the_cpu(device):
+    unknowns = {"r": {"of": "x", "range": [0.5, 1]}}
+    problem = pdsl.Problem(**ROD | {"equations": "u_t = r*u_xx", "unknowns": unknowns})
+    data = problem.simulate(runs=12, dt=0.02, grid=16, tol=1e-3)
+    for method in ("cnn", "cnn-paper", "convlstm", "convlstm-paper"):
+        window = 4 if "convlstm" in method else 11
+        trained = (problem.train(method, window=window, data=data, steps=7, device=own) for own in (device, "cpu"))
+        there, here = (own.identify(data.isel(t=slice(window)))["r"].value for own in trained)
+        np.testing.assert_allclose(there, here, atol=1e-2, err_msg=method)
+
+
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")
-@pytest.mark.parametrize("check", CHECKS)
+@pytest.mark.parametrize("check", [*CHECKS, cells_agree_with_the_cpu, identifiers_learn_as_on_the_cpu])
 def test_on_cuda(check):
     check("cuda")
 
