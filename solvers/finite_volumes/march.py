@@ -13,7 +13,6 @@ from dataclasses import dataclass, field
 import numpy as np
 from scipy import sparse
 
-from pdsl.numerics.cores import map_on_cores
 from pdsl.compiler.conservation.cells import CellGrid, Points, distances_from
 from pdsl.compiler.conservation.form import ConservationForm
 from pdsl.compiler.lengthscales.features import feature_edges
@@ -21,6 +20,7 @@ from pdsl.fields.base import Floats
 from pdsl.fields.volumes import VolumeField
 from pdsl.language.errors import ProblemError
 from pdsl.language.statement import TIME, Statement
+from pdsl.numerics.cores import map_on_cores
 from pdsl.numerics.loops import Indices, LoopArrays
 from pdsl.solvers.base import Task
 from pdsl.solvers.transient.breakdown import Breakdown

@@ -20,7 +20,7 @@ from pdsl.solvers.discretisation.interface import Discretisation, with_unresolve
 from pdsl.solvers.discretisation.level import Level
 from pdsl.solvers.discretisation.result import PassResult
 from pdsl.solvers.steady.branch_selection import guessed_state, natural_state
-from pdsl.solvers.steady.continuation import Continuation
+from pdsl.solvers.steady.continuation import Continuation, Runaway
 from pdsl.solvers.steady.degeneracy import advice_without_a_state, degenerate_boundary
 from pdsl.solvers.steady.held_constants import fitted_to_constants
 from pdsl.solvers.steady.inertia import Capacity, asymmetric_state, natural_rates
@@ -182,7 +182,9 @@ def _explained(state: DiscreteState, failure: Exception, is_solvable: bool) -> E
             "That happens where the solution is singular, or where the equations magnify rounding errors."
         )
         return RefinementFailure(f"Newton's method converged on a coarser mesh, but on a finer one {failure}. {cause}")
+    runs_away = isinstance(failure, Runaway) and not system.plan.statement.guess  # from a guess, that shows nothing
+    doubt = ", so the problem may have no solution" if runs_away else ""
     return Stalled(
-        f"Newton's method failed, with damping and then with continuation: {failure}. "
+        f"Newton's method failed, with damping and then with continuation: {failure}{doubt}. "
         + advice_without_a_state(system.plan.statement)
     )

@@ -14,14 +14,12 @@ say which errors an earlier march has shown to grow.
 from typing import Any
 
 import numpy as np
-from sympy import Pow
 
 from pdsl.compiler.auxiliary_fields import delayed_values
-from pdsl.compiler.plan import Plan
 from pdsl.compiler.point import Point
 from pdsl.fields.axes import highest_terms
 from pdsl.fields.base import Floats
-from pdsl.language.symbols import JetVariable, jet_variables
+from pdsl.language.symbols import jet_variables
 from pdsl.numerics.radau import Radau
 from pdsl.results.measure import equation_scale
 from pdsl.results.work import Work

@@ -209,3 +209,10 @@ def test_a_slender_cantilever_carries_all_of_its_end_load(equations):
     conditions += [f"{name} = 0 on box where 0 < x < 1" for name in ("syy", "sxy")]
     beam = problem(equations, conditions, {"x": [0, 1], "y": [-0.025, 0.025]}, ["u", "v"], define=stresses)
     assert beam.solve("fd")["sxx"](x=0.5, y=0.025) == pytest.approx(60, rel=1e-5)  # by statics
+
+
+@pytest.mark.parametrize("heating", [0.6, 1, 5, 50])
+def test_a_slab_past_its_ignition_limit_may_have_no_solution(heating):
+    stated = {"equations": f"0.2*T'' + {heating}*exp((T - 300)/12) = 0", "conditions": "T = 300 on boundary"}
+    with pytest.raises(ConvergenceError, match="may have no solution"):
+        Problem(domain={"x": [0, 4]}, fields="T", **stated).solve()
