@@ -32,7 +32,11 @@ def side_by_side(jobs: Sequence[Callable[[], Result]]) -> list[Result]:
 def map_on_cores(function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
     """The function's result for each item. The items are dealt out in turn to at most `thread_count` threads."""
     threads = max(min(thread_count(), len(items)), 1)
-    shares = side_by_side([partial(list, map(function, items[first::threads])) for first in range(threads)])
+
+    def take(first: int) -> list[Result]:
+        return [function(item) for item in items[first::threads]]
+
+    shares = side_by_side([partial(take, first) for first in range(threads)])
     return [shares[index % threads][index // threads] for index in range(len(items))]
 
 
