@@ -1,4 +1,7 @@
-"""Each shipped forward equation, beside another checkout. Run as `python -m benchmarks.shipped FOLDER [NAME ...]`.
+"""The shipped equations, beside another checkout. Run as `python -m benchmarks.shipped FOLDER [NAME ...]`.
+
+By default they are the solves and fits that both checkouts ship, in a box of up to three dimensions, but for flows.
+On the rest, older commits train a network for minutes.
 
 A time is the processor's, for reading, compiling, solving and checking, in a process that has solved two other problems
 and so has its imports behind it. The two checkouts take turns, and each ratio is of the medians of three.
@@ -12,6 +15,7 @@ from pathlib import Path
 
 import pdsl
 from pdsl import equations
+from pdsl.results.vectors import velocity_of
 from tutorials.common import print_table
 
 ROUNDS = 3
@@ -37,8 +41,15 @@ def seconds(checkout, names):
     return list(map(float, subprocess.check_output(command, cwd=checkout, env=environment).split()))
 
 
+def is_comparable(name, other):
+    statement = pdsl.Problem.load(name).statement
+    is_solvable = not statement.unknowns or statement.data is not None
+    is_in_both = Path(other, "pdsl", "equations", f"{name}.yaml").exists()
+    return is_in_both and is_solvable and statement.is_box and len(statement.space) <= 3 and not velocity_of(statement)
+
+
 def main(other, *names):
-    names = names or [name for name in equations.names() if not pdsl.Problem.load(name).statement.unknowns]
+    names = names or [name for name in equations.names() if is_comparable(name, other)]
     checkouts = Path(other).absolute(), Path(__file__).parents[1]
     rounds = [[seconds(checkout, names) for checkout in checkouts] for _ in range(ROUNDS)]
     theirs, ours = ([statistics.median(times) for times in zip(*side)] for side in zip(*rounds))
