@@ -22,15 +22,6 @@ def like(values: Array, reference: Array) -> Array:
     return tensor.to(reference.real.dtype) if tensor.is_floating_point() else tensor
 
 
-def library_of(values: Array) -> Any:
-    """numpy or torch, whichever the array belongs to, for the functions that both spell alike."""
-    if isinstance(values, np.ndarray):
-        return np
-    import torch
-
-    return torch
-
-
 def on_host(values: Array) -> Array:
     """A numpy array of the same values, copied from the device if need be."""
     return np.asarray(values.cpu() if hasattr(values, "cpu") else values)

@@ -14,13 +14,13 @@ defect is the residual of the dense output in the equations.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from pdsl.numerics.arrays import join, library_of, like, on_host, zeros
+from pdsl.numerics.arrays import join, like, on_host, zeros
 from pdsl.numerics.groups import enumerated
 from pdsl.numerics.polynomials import Floats
 
@@ -49,7 +49,6 @@ _FINE = 1e-10  # of the span: in a shorter step, a jump does no harm
 # The error that is allowed.
 _ROUNDING = 1e-14  # relative
 _LEAST_SWING = 1e-6  # of a variable's size in the equations, for one that has not moved yet
-_TINY = float(np.finfo(float).tiny)  # keeps a step without error from dividing zero by zero
 _LEAST_SEED = 1e-100  # a seed is followed down to where its square would still not underflow
 
 # Probes of the defect, between the stages.
@@ -93,24 +92,18 @@ class Flow:
     probe: Probe | None = None  # given if the rates may have narrow peaks, so that defects are checked too
     taken: Callable[[np.ndarray, float], None] | None = None  # is told which runs' steps pass, and the earliest time
 
-    def beside(self, state: Array) -> "Flow":
-        """The same flow with its arrays on the device of `state`. On the host, the two share their bounds."""
-        return replace(self, **{name: like(getattr(self, name), state) for name in ("sizes", "seeds", "bounds")})
-
-    def allowed(self, values: Array, changes: Array = np.inf) -> Array:
+    def allowed(self, values: Floats, changes: Floats | float = np.inf) -> Floats:
         """The error to allow in a step that reaches these values, by these changes, as (variables, runs)."""
-        xp = library_of(values)
-        swings = xp.maximum(self.bounds[1], values) - xp.minimum(self.bounds[0], values)
-        swings = xp.maximum(swings, _LEAST_SWING * self.sizes[:, None])
-        scales = xp.maximum(swings, self.sizes[:, None])
-        least = xp.where(self.seeds[:, None], _LEAST_SEED * scales, _ROUNDING * scales)
-        return xp.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * abs(values)
+        swings = np.maximum(self.bounds[1], values) - np.minimum(self.bounds[0], values)
+        swings = np.maximum(swings, _LEAST_SWING * self.sizes[:, None])
+        seeds = self.seeds[:, None]
+        least = np.where(seeds, _LEAST_SEED, _ROUNDING) * np.maximum(swings, self.sizes[:, None])
+        return np.minimum(self.tol * swings, self.tol * changes + least) + _ROUNDING * np.abs(values)
 
-    def reach(self, values: Array) -> None:
+    def reach(self, values: Floats) -> None:
         """Widens the bounds to hold these values."""
-        xp = library_of(values)
-        xp.minimum(self.bounds[0], values, out=self.bounds[0])
-        xp.maximum(self.bounds[1], values, out=self.bounds[1])
+        np.minimum(self.bounds[0], values, out=self.bounds[0])
+        np.maximum(self.bounds[1], values, out=self.bounds[1])
 
 
 @cache
@@ -221,7 +214,7 @@ class _Dop853Step:
 
     def __init__(self, flow: Flow, state: Array, span: float) -> None:
         """Allocates the work arrays on the device of `state`, which is (variables, copies, runs)."""
-        self._flow = flow.beside(state)
+        self._flow = flow
         self._span = span
         self._fractions, *weights = _tableau()
         stages, self._errors, self._interpolant = (like(matrix, state) for matrix in weights)
@@ -243,26 +236,21 @@ class _Dop853Step:
             self._take_stages = graphed(self._stages, state.device)
 
     def _stages(self, lengths: Array, clocks: Array) -> list[Array]:
-        """Computes the stages, and measures the first copies' errors on the device, so that the host gets little.
+        """Computes the stages, and returns all that the host needs of the first copies as one (6, variables, runs).
 
-        Returns each run's error over what is allowed and, if there is a probe, what is allowed of a defect.
+        That is the step's end, its two error estimates, and the first, middle and last stages.
         """
-        flow, inner = self._flow, self._inner
+        inner = self._inner
         inner_flat = inner.reshape(-1)
         for stage, (weights, rows, targets) in enumerate(self._views):
             self._product(weights, rows, out=inner_flat)
             if stage == _STAGES:
                 self._end[...] = inner
-            for rate, target in zip(flow.rates(clocks[stage], self._variables), targets):
+            for rate, target in zip(self._flow.rates(clocks[stage], self._variables), targets):
                 self._multiply(rate, lengths, out=target)
-        xp = library_of(inner)
-        misses = (self._errors @ self.flat).reshape(2, *inner.shape)[:, :, 0]
-        reached = self._end[:, 0]
-        changes = xp.amax(abs(self._work[1 : _STAGES + 2 : _STAGES // 2, :, 0]), 0)  # the first, middle and last stages
-        changes = xp.where(lengths < _FINE * self._span, np.inf, changes)
-        fifth, third = xp.square(misses / flow.allowed(reached, changes)).sum(1) / len(inner)
-        excess = fifth / xp.sqrt(fifth + _THIRD_ORDER_WEIGHT * third + _TINY)
-        return [excess, flow.allowed(reached, _DEFECT_SLACK * changes)] if flow.probe else [excess]
+        misses = (self._errors @ self.flat).reshape(2, *inner.shape)
+        samples = self._work[1 : _STAGES + 2 : _STAGES // 2]
+        return [join([self._end[None, :, 0], misses[:, :, 0], samples[:, :, 0]], 0)]
 
     def attempt(self, now: Floats, steps: Floats) -> Floats:
         """Tries a step of length `steps` from time `now` in each run. Returns each run's error over what is allowed.
@@ -273,9 +261,16 @@ class _Dop853Step:
         inner = self._inner
         lengths = like(steps[None], inner)
         clocks = like(now + self._fractions[:, None] * steps if flow.timed else self._fractions, inner)
-        excess, *allowed = map(on_host, self._take_stages(lengths, clocks))
+        summary = on_host(self._take_stages(lengths, clocks)[0])
+        self._reached = reached = summary[0]
+        misses = summary[1:3]
+        changes = np.abs(summary[3:]).max(0)
+        changes[:, steps < _FINE * self._span] = np.inf
+        fifth, third = np.square(misses / flow.allowed(reached, changes)).sum(1) / len(inner)
+        excess = fifth / np.sqrt(fifth + _THIRD_ORDER_WEIGHT * third + np.finfo(float).tiny)
         if flow.probe:
-            excess = np.maximum(excess, self._defects(flow.probe, now, steps, allowed[0]))
+            allowed = flow.allowed(reached, _DEFECT_SLACK * changes)
+            excess = np.maximum(excess, self._defects(flow.probe, now, steps, allowed))
         return np.asarray(excess)
 
     def _defects(self, probe: Probe, now: Floats, steps: Floats, allowed: Floats) -> Floats:
@@ -299,10 +294,11 @@ class _Dop853Step:
         """Moves the runs of this mask, or all of them, to the end of the attempt."""
         if runs is None:
             self._work[0] = self._end
+            self._flow.reach(self._reached)
         else:
             moved = like(np.flatnonzero(runs), self._end)
             self._work[0][..., moved] = self._end[..., moved]
-        self._flow.reach(self._work[0, :, 0])
+            self._flow.reach(np.where(runs, self._reached, self._flow.bounds[0]))
 
 
 class _Output:
