@@ -72,15 +72,15 @@ def test_phosphoric_acid_is_followed_through_ten_decades():
 
 
 @pytest.mark.parametrize(
-    ("fields", "balances"),
+    ("fields", "balances", "guess"),
     [
-        (["H"], ["Na + H = 1e-14/H + 0.1*1.75e-5/(1.75e-5 + H)"]),
-        (["H"], ["(Na + H)*H*(1.75e-5 + H) = 1e-14*(1.75e-5 + H) + 0.1*1.75e-5*H"]),
-        (["H", "OH"], ["H*OH = 1e-14", "Na + H = OH + 0.1*1.75e-5/(1.75e-5 + H)"]),
+        (["H"], ["Na + H = 1e-14/H + 0.1*1.75e-5/(1.75e-5 + H)"], None),
+        (["H"], ["(Na + H)*H*(1.75e-5 + H) = 1e-14*(1.75e-5 + H) + 0.1*1.75e-5*H"], {"H": 1e-3}),
+        (["H", "OH"], ["H*OH = 1e-14", "Na + H = OH + 0.1*1.75e-5/(1.75e-5 + H)"], {"H": 1e-3}),
     ],
 )
-def test_the_end_point_of_a_weak_acid_can_be_read(fields, balances):
-    stated = {"equations": ["Na' = 0.002", *balances], "conditions": "Na(0) = 0", "guess": {"H": 1e-3}}
+def test_the_end_point_of_a_weak_acid_can_be_read(fields, balances, guess):
+    stated = {"equations": ["Na' = 0.002", *balances], "conditions": "Na(0) = 0", "guess": guess}
     solution = Problem(domain={"t": [0, 60]}, fields=["Na", *fields], **stated).solve()
     for ph in (7, 8.5, 11):
         acid = 10.0**-ph
